@@ -1,0 +1,1 @@
+"""Times Headwater against the scripts that it replaces."""

@@ -1,0 +1,3 @@
+//! The outside systems that Headwater reads.
+
+pub mod folder;

@@ -1,0 +1,22 @@
+name: shop
+
+sources:
+  - name: drop
+    type: staging                # reads staging/<entity>/ beside this file
+
+entities:
+  - name: customers              # each delivery is the whole table
+    source: {name: drop}
+    settings:
+      keys: [customer_id]
+      fields:
+        card: {mask: last4}
+
+  - name: orders                 # each file holds new and changed orders
+    source: {name: drop}
+    settings:
+      keys: [order_id]
+      silver_type: upsert
+      normalization: lists       # `items` becomes the table orders__items
+      fields:
+        items.price: {type: "decimal(10,2)"}

@@ -1,0 +1,200 @@
+//! What a pass has made of its chunks: each by itself, and all of them in order.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use headwater_formats::TableInfo;
+use headwater_lake::{
+    Attempt, Key, Zone,
+    writer::{Appender, KeySet},
+};
+use headwater_rows::{
+    parquet::{Chunk, Group, GroupEncoder},
+    preprocess::{Fingerprints, Prepared, Record},
+};
+use headwater_spec::{Error, Result};
+
+use super::bronze::Provenance;
+
+/// The rows of one table, without their values.
+#[derive(Default)]
+pub struct Tally {
+    pub rows: usize,
+    pub fingerprints: Fingerprints,
+}
+
+impl Tally {
+    /// Adds rows whose parents start at `first_parent`.
+    fn extend(&mut self, rows: usize, more: &Fingerprints, first_parent: usize) {
+        let own = &mut self.fingerprints;
+        own.keys.extend(&more.keys);
+        own.hashes.extend(&more.hashes);
+        own.identities.extend(&more.identities);
+        own.parent_rows.extend(more.parent_rows.iter().map(|row| row + first_parent as u32));
+        self.rows += rows;
+    }
+}
+
+/// The rows that were set aside.
+#[derive(Default)]
+pub struct Rejects {
+    pub count: u64,
+    pub first: Option<Error>,
+    pub keys: KeySet,
+    /// Some could not be parsed, so their keys are not known.
+    pub has_unknown_keys: bool,
+}
+
+/// Rows from `row` on lie on consecutive lines, starting with `line`.
+#[derive(Clone, Copy)]
+pub struct LineRun {
+    pub row: usize,
+    pub file: usize,
+    pub line: u64,
+}
+
+/// One chunk, encoded.
+pub struct EncodedChunk<'a> {
+    file: usize,
+    provenance: Provenance<'a>,
+    /// Encrypts rejected records, if the entity has private fields.
+    key: Option<&'a Key>,
+    tables: BTreeMap<usize, (Arc<TableInfo>, Tally, Groups)>,
+    quarantine: Groups,
+    rejects: Rejects,
+    lines: Vec<LineRun>,
+}
+
+#[derive(Default)]
+struct Groups {
+    encoder: GroupEncoder,
+    done: Vec<Group>,
+}
+
+impl Groups {
+    fn write(&mut self, rows: &arrow::array::RecordBatch) -> Result<()> {
+        self.encoder.write(rows)?;
+        if self.encoder.is_full() { self.finish() } else { Ok(()) }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.done.extend(self.encoder.finish()?);
+        Ok(())
+    }
+}
+
+impl<'a> EncodedChunk<'a> {
+    pub fn new(file: usize, provenance: Provenance<'a>, key: Option<&'a Key>) -> Self {
+        Self {
+            file,
+            provenance,
+            key,
+            tables: BTreeMap::new(),
+            quarantine: Groups::default(),
+            rejects: Rejects::default(),
+            lines: Vec::new(),
+        }
+    }
+
+    fn rows_of(&self, table: usize) -> usize {
+        self.tables.get(&table).map_or(0, |(_, tally, _)| tally.rows)
+    }
+
+    pub fn add(&mut self, piece: Prepared) -> Result<()> {
+        for (row, line) in (self.rows_of(0)..).zip(piece.lines) {
+            if self.lines.last().is_none_or(|run| run.line + (row - run.row) as u64 != line) {
+                self.lines.push(LineRun { row, file: self.file, line });
+            }
+        }
+        // Children first, while their parents' counts are those before this piece.
+        for part in piece.tables.into_iter().rev() {
+            let first_parent = part.table.parent.as_ref().map_or(0, |parent| self.rows_of(parent.id));
+            let (_, tally, groups) = self
+                .tables
+                .entry(part.table.id)
+                .or_insert_with(|| (part.table.clone(), Tally::default(), Groups::default()));
+            tally.extend(part.batch.num_rows(), &part.fingerprints, first_parent);
+            groups.write(&part.batch)?;
+        }
+        if let Some(first) = piece.rejected.first() {
+            self.rejects.first.get_or_insert_with(|| first.error.clone().in_file(self.provenance.file));
+            self.rejects.count += piece.rejected.len() as u64;
+            self.rejects.keys.extend(piece.rejected_keys);
+            self.rejects.has_unknown_keys |= piece.rejected.iter().any(|row| matches!(row.record, Record::Unparsed(_)));
+            self.quarantine.write(&self.provenance.quarantine_rows(&piece.rejected, self.key)?)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the row groups, and gives them bronze's own columns.
+    pub fn finish(mut self) -> Result<Self> {
+        let own = self.provenance.bronze_row()?;
+        for (_, _, groups) in self.tables.values_mut() {
+            groups.finish()?;
+            for group in &mut groups.done {
+                for (name, value) in headwater_rows::columns(&own) {
+                    group.chunks.push(Chunk::constant(name, &value, group.rows)?);
+                }
+            }
+        }
+        self.quarantine.finish()?;
+        Ok(self)
+    }
+}
+
+/// A batch so far: its rows in bronze's new files, and what the diff needs to know of them.
+pub struct EncodedBatch<'a> {
+    attempt: &'a Attempt<'a>,
+    /// By the id of their table in the layout.
+    pub tables: BTreeMap<usize, (Tally, Appender<'a>)>,
+    pub quarantine: Appender<'a>,
+    pub rejects: Rejects,
+    pub lines: Vec<LineRun>,
+    /// Each delivered file gets files of its own, so that bronze can stand in for it.
+    keeps_files_apart: bool,
+    last_file: usize,
+}
+
+impl<'a> EncodedBatch<'a> {
+    pub fn new(attempt: &'a Attempt, keeps_files_apart: bool) -> Self {
+        let quarantine = Appender::new(attempt, Zone::Quarantine, &attempt.home.entity);
+        Self {
+            attempt,
+            tables: BTreeMap::new(),
+            quarantine,
+            rejects: Rejects::default(),
+            lines: Vec::new(),
+            keeps_files_apart,
+            last_file: 0,
+        }
+    }
+
+    pub fn rows_of(&self, table: usize) -> usize {
+        self.tables.get(&table).map_or(0, |(tally, _)| tally.rows)
+    }
+
+    /// `expected_chunks` is a guess at how many the batch has, which spares growing the hashes step by step.
+    pub fn add(&mut self, chunk: EncodedChunk, expected_chunks: usize) -> Result<()> {
+        let first_row = self.rows_of(0);
+        self.lines.extend(chunk.lines.iter().map(|run| LineRun { row: run.row + first_row, ..*run }));
+        let starts_file = std::mem::replace(&mut self.last_file, chunk.file) != chunk.file;
+        for (id, (table, more, groups)) in chunk.tables.into_iter().rev() {
+            let first_parent = table.parent.as_ref().map_or(0, |parent| self.rows_of(parent.id));
+            let (tally, bronze) = self.tables.entry(id).or_insert_with(|| {
+                let mut tally = Tally::default();
+                let expected = more.fingerprints.keys.len() * expected_chunks * 9 / 8;
+                tally.fingerprints.keys.try_reserve(expected).and(tally.fingerprints.hashes.try_reserve(expected)).ok();
+                (tally, Appender::new(self.attempt, Zone::Bronze, &self.attempt.home.table_name(&table.suffix)))
+            });
+            tally.extend(more.rows, &more.fingerprints, first_parent);
+            if starts_file && self.keeps_files_apart {
+                bronze.end_file()?;
+            }
+            groups.done.into_iter().try_for_each(|group| bronze.append(group))?;
+        }
+        self.rejects.count += chunk.rejects.count;
+        self.rejects.first = self.rejects.first.take().or(chunk.rejects.first);
+        self.rejects.keys.extend(chunk.rejects.keys);
+        self.rejects.has_unknown_keys |= chunk.rejects.has_unknown_keys;
+        chunk.quarantine.done.into_iter().try_for_each(|group| self.quarantine.append(group))
+    }
+}

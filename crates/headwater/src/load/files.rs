@@ -1,0 +1,153 @@
+//! A batch's files as one sequence of chunks, checksummed and archived as they are read.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use headwater_connectors::folder::SourceFile;
+use headwater_formats::{Chunk, Input, Layout, Reader};
+use headwater_lake::{
+    archive::{self, Shelf, Tee},
+    manifest::FileRecord,
+};
+use headwater_spec::{Context, Error, Result};
+use parking_lot::Mutex;
+
+use super::Loader;
+
+/// A file of a batch.
+pub struct Delivered {
+    /// Complete for a file that is being replayed; otherwise its checksum is still to be found.
+    pub record: FileRecord,
+    pub origin: Origin,
+}
+
+pub enum Origin {
+    Source(SourceFile),
+    Archive,
+    /// One of bronze's files, standing in for a file that was not archived.
+    Bronze(PathBuf),
+}
+
+impl Delivered {
+    pub fn from_source(file: SourceFile, resume_at: u64) -> Self {
+        let (path, stamp) = (file.path.clone(), file.stamp.clone());
+        let record = FileRecord {
+            path,
+            size: file.size,
+            checksum: String::new(),
+            stamp,
+            text_length: None,
+            resume_at,
+            archived: None,
+        };
+        Self { record, origin: Origin::Source(file) }
+    }
+
+    /// Its bytes through a tee, and the file itself if it holds just those bytes.
+    pub fn open(&self, loader: &Loader, shelf: Option<&Shelf>) -> Result<(Tee, Option<File>)> {
+        let (bytes, file): (Box<dyn Read + Send>, _) = match (&self.origin, &self.record.archived) {
+            (Origin::Source(file), _) => (Box::new(file.open()?), Some(file.open()?)),
+            (Origin::Archive, Some(archived)) => archive::open(loader.lake, archived, loader.key.as_ref())?,
+            (Origin::Archive, None) => {
+                return Err(Error::system("the file was not archived").in_file(&self.record.path));
+            }
+            (Origin::Bronze(path), _) => {
+                (Box::new(io::empty()), Some(File::open(path).context(format_args!("open {}", path.display()))?))
+            }
+        };
+        let copy = match (&self.origin, shelf) {
+            (Origin::Source(file), Some(shelf)) => Some(shelf.copy(&file.name)?),
+            _ => None,
+        };
+        Ok((Tee::new(bytes, &self.record.path, copy), file))
+    }
+
+    /// Reads the rest of the file, and completes its record. An archived file must match its checksum.
+    pub fn finish(&self, tee: Tee, text_length: Option<u64>) -> Result<FileRecord> {
+        let passed = tee.finish()?;
+        match (&self.origin, &self.record.archived) {
+            (Origin::Source(_), _) => Ok(FileRecord {
+                size: passed.size,
+                checksum: passed.checksum,
+                text_length,
+                archived: passed.archived,
+                ..self.record.clone()
+            }),
+            (Origin::Archive, Some(archived)) if passed.checksum != self.record.checksum => {
+                Err(Error::system("the archived file does not match the checksum in its manifest")
+                    .in_file(&archived.path)
+                    .remedy("restore it from a backup; the tables are as they were"))
+            }
+            _ => Ok(self.record.clone()),
+        }
+    }
+
+    pub fn check_unchanged(&self) -> Result<()> {
+        if let Origin::Source(file) = &self.origin { file.check_unchanged() } else { Ok(()) }
+    }
+}
+
+/// Lends a tee to a reader, which may stop before the end.
+struct Lent<'a> {
+    tee: Arc<Mutex<Option<Tee>>>,
+    bytes_read: &'a AtomicU64,
+}
+
+impl Read for Lent<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.tee.lock().as_mut().map_or(Ok(0), |tee| tee.read(buffer))?;
+        self.bytes_read.fetch_add(length as u64, Relaxed);
+        Ok(length)
+    }
+}
+
+pub struct Chunks<'a> {
+    pub loader: &'a Loader<'a>,
+    pub files: &'a [Delivered],
+    pub layout: &'a Layout,
+    pub shelf: Option<&'a Shelf<'a>>,
+    pub chunk_bytes: usize,
+    pub bytes_read: &'a AtomicU64,
+    pub current: Option<(Reader<'a>, Arc<Mutex<Option<Tee>>>)>,
+    /// The files that have been read to their end.
+    pub records: Vec<FileRecord>,
+}
+
+impl Chunks<'_> {
+    /// The next chunk, and the position of its file.
+    pub fn next(&mut self) -> Result<Option<(usize, Chunk)>> {
+        while let Some(file) = self.files.get(self.records.len()) {
+            let index = self.records.len();
+            let (reader, tee) = match &mut self.current {
+                Some(current) => current,
+                unopened => {
+                    let (tee, seekable) = file.open(self.loader, self.shelf)?;
+                    let tee = Arc::new(Mutex::new(Some(tee)));
+                    let input = Input {
+                        name: &file.record.path,
+                        bytes: Box::new(Lent { tee: tee.clone(), bytes_read: self.bytes_read }),
+                        size: file.record.size,
+                        file: seekable,
+                        resume_at: file.record.resume_at,
+                        chunk_bytes: self.chunk_bytes,
+                    };
+                    unopened.insert((Reader::open(input, index, self.layout)?, tee))
+                }
+            };
+            if let Some(chunk) = reader.next_chunk(self.layout)? {
+                return Ok(Some((index, chunk)));
+            }
+            let record = tee.lock().take().map(|tee| file.finish(tee, reader.text_length())).transpose()?;
+            self.records.extend(record);
+            self.current = None;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,308 @@
+//! Loads one batch: the main job.
+
+mod bronze;
+mod encoded;
+mod files;
+mod pass;
+mod replay;
+mod tables;
+
+use chrono::{DateTime, Utc};
+use headwater_engine::Expression;
+use headwater_formats::{Layout, Settled};
+use headwater_lake::{
+    Attempt, Home, Key, Lake, Ledger,
+    archive::Shelf,
+    manifest::{Batch, FileRecord, Load, Rejection},
+};
+use headwater_rows::preprocess::{Preprocessor, Recipe, Step, Transform};
+use headwater_spec::{
+    Archive, Batching, Entity, Error, Normalization, Project, Result, Settings, SilverType, SubstitutionKind,
+    names::reference,
+};
+
+use self::{encoded::EncodedBatch, pass::Pass, tables::Tables};
+pub use self::{
+    files::{Delivered, Origin},
+    replay::FromBronze,
+};
+use crate::{EntityReport, Observer};
+
+/// Each pass rules out at least one reading of one column, and reading on rules out most at once.
+const MAX_PASSES: usize = 100;
+
+/// A batch to load.
+pub struct Request {
+    pub slot: DateTime<Utc>,
+    pub loaded_at: DateTime<Utc>,
+    pub finishes_slot: bool,
+    pub overtaken_by: Vec<u64>,
+    pub files: Vec<Delivered>,
+    pub archive_only: bool,
+    pub allow_deletes: bool,
+    pub from_bronze: Option<FromBronze>,
+}
+
+pub struct Loader<'a> {
+    pub project: &'a Project,
+    pub entity: &'a Entity,
+    /// The lake with the archive and the key. A dry run or a rebuild has its `home` elsewhere.
+    pub lake: &'a Lake,
+    pub home: Home,
+    pub key: Option<Key>,
+    observer: &'a dyn Observer,
+    recipe: Recipe,
+    writes_archive: bool,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(
+        project: &'a Project,
+        entity: &'a Entity,
+        lake: &'a Lake,
+        home: Home,
+        observer: &'a dyn Observer,
+    ) -> Result<Self> {
+        let key = encrypts(&entity.settings).then(|| Key::load(&project.variables, lake)).transpose()?;
+        let recipe = recipe(&entity.settings, project, key.as_ref())?;
+        Ok(Self { project, entity, lake, home, key, observer, recipe, writes_archive: true })
+    }
+
+    pub fn without_archive(self) -> Self {
+        Self { writes_archive: false, ..self }
+    }
+
+    fn encrypts(&self) -> bool {
+        encrypts(&self.entity.settings)
+    }
+
+    fn keeps_archive(&self) -> bool {
+        matches!(self.entity.settings.archive, Archive::Kept { .. })
+    }
+
+    pub fn takes_files_one_by_one(&self) -> bool {
+        !self.entity.settings.silver_type().is_whole() || self.entity.config.batch == Some(Batching::PerFile)
+    }
+
+    /// Refuses settings under which the stored rows would mean something else.
+    pub fn check_settings(&self, ledger: &Ledger) -> Result<()> {
+        let settings = &self.entity.settings;
+        Layout::new(settings, &self.entity.config.read, self.project.timezone, &ledger.memory)?;
+        let Some((old_type, old_keys)) = &ledger.identity else { return Ok(()) };
+        let new_type = settings.silver_type();
+        let keys_changed =
+            !old_keys.iter().map(|key| reference(key)).eq(settings.keys.iter().map(|key| reference(key)));
+        // A snapshot of a single table leaves no old row behind, whatever it was keyed by.
+        let replaces_all = matches!(new_type, SilverType::Snapshot | SilverType::Replace)
+            && settings.normalization == Normalization::Single;
+        let change = match (*old_type, new_type) {
+            (old, new) if old != new && (old == SilverType::Scd2 || new == SilverType::Scd2) => {
+                format!("`silver_type` has changed from {old} to {new}")
+            }
+            (SilverType::Append, SilverType::Upsert) => "`silver_type` has changed from append to upsert".to_owned(),
+            _ if keys_changed && !replaces_all => "`keys` have changed".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(Error::definition(format!("{change} since the entity was loaded"))
+            .remedy(format!("run `headwater rebuild {}`", self.entity.name)))
+    }
+
+    fn shelf<'s>(&'s self, attempt: &'s Attempt, slot: DateTime<Utc>) -> Option<Shelf<'s>> {
+        let Archive::Kept { compression, .. } = self.entity.settings.archive else { return None };
+        let (slot, key) = (slot.with_timezone(&self.project.timezone), self.key.as_ref().filter(|_| self.encrypts()));
+        self.writes_archive
+            .then(|| Shelf::new(attempt, &self.entity.source, slot, compression.unwrap_or_default(), key))
+    }
+
+    fn begin(&self, ledger: &Ledger) -> Result<Attempt<'_>> {
+        self.key.iter().try_for_each(|key| key.register(&self.home.lake))?;
+        self.home.begin(ledger.batches + 1)
+    }
+
+    /// Loads and commits a batch, or changes nothing.
+    pub fn load(&self, request: &Request, ledger: &mut Ledger, report: &mut EntityReport) -> Result<()> {
+        if request.archive_only {
+            let attempt = self.begin(ledger)?;
+            let files = self.archive(request, &attempt, Some(ledger.batches + 1))?;
+            let batch = new_batch(request, &attempt, ledger, files, None);
+            return attempt.commit(&batch, Vec::new(), ledger);
+        }
+        let (mut layout, replay_recipe) = match &request.from_bronze {
+            Some(replay) => replay.prepare(self, &ledger.memory).map(|(layout, recipe)| (layout, Some(recipe)))?,
+            None => (
+                Layout::new(&self.entity.settings, &self.entity.config.read, self.project.timezone, &ledger.memory)?,
+                None,
+            ),
+        };
+        for restarts in 0..MAX_PASSES {
+            let attempt = self.begin(ledger)?;
+            let shelf = self.shelf(&attempt, request.slot);
+            let preprocessor = Preprocessor::new(replay_recipe.as_ref().unwrap_or(&self.recipe), ledger.batches + 1);
+            let pass = Pass {
+                loader: self,
+                request,
+                layout: &layout,
+                preprocessor: &preprocessor,
+                batch: ledger.batches + 1,
+                restarts,
+            };
+            let read = match pass.run(&attempt, shelf.as_ref()) {
+                _ if layout.is_stale() => None,
+                read => Some(read?),
+            };
+            let in_file =
+                |error: Error| if let [file] = &request.files[..] { error.in_file(&file.record.path) } else { error };
+            let settled = layout.settle(read.as_ref().map_or(0, |(encoded, _)| encoded.rows_of(0))).map_err(in_file)?;
+            let Some(((encoded, files), settled)) = read.zip(settled) else {
+                layout.restart();
+                continue;
+            };
+            let (load, tables) = self
+                .change_tables(request, &attempt, (encoded, settled), &preprocessor, ledger, report)
+                .map_err(in_file)?;
+            shelf.map_or(Ok(()), |shelf| shelf.finish(&files, Some(ledger.batches + 1)))?;
+            let batch = new_batch(request, &attempt, ledger, files, load);
+            attempt.commit(&batch, tables, ledger)?;
+            report.add_batch(&batch);
+            return Ok(());
+        }
+        Err(Error::data(format!("the columns' types were still changing after {MAX_PASSES} passes"))
+            .remedy("set their `type`, or `default_datatype: string`"))
+    }
+
+    fn change_tables(
+        &self,
+        request: &Request,
+        attempt: &Attempt,
+        (encoded, mut settled): (EncodedBatch, Settled),
+        preprocessor: &Preprocessor,
+        ledger: &Ledger,
+        report: &mut EntityReport,
+    ) -> Result<(Option<Load>, Vec<headwater_lake::Table>)> {
+        let settings = &self.entity.settings;
+        let has_columns = settled.shape.tables.iter().any(|table| !table.columns.is_empty());
+        let no_records = || {
+            Error::data("there are no records to load")
+                .remedy("check the delivery, and `records`, `sheet` or `range` under `read`")
+        };
+        if !has_columns && (settings.silver_type().is_whole() || encoded.rejects.count > 0 || encoded.rows_of(0) > 0) {
+            return Err(encoded.rejects.first.unwrap_or_else(no_records));
+        }
+        let files_with_rows: std::collections::HashSet<usize> = encoded.lines.iter().map(|run| run.file).collect();
+        let empty_files = request
+            .files
+            .iter()
+            .enumerate()
+            .filter(|(position, file)| !files_with_rows.contains(position) && file.record.resume_at == 0);
+        settled.notices.extend(
+            empty_files
+                .filter(|_| encoded.rejects.count == 0)
+                .map(|(_, file)| Error::data("the file holds no records").in_file(&file.record.path)),
+        );
+
+        let shapes = if has_columns {
+            preprocessor.shapes(settled.shape, &settled.missing, |table| encoded.rows_of(table))?
+        } else {
+            Vec::new()
+        };
+        let changes = Tables { loader: self, request, attempt, ledger, shapes: &shapes }.change(encoded)?;
+        report.warn(settled.notices.into_iter().chain(changes.warnings));
+        report.schema_changes.extend(settled.changes);
+        let (tables, commits) = changes.commits.into_iter().unzip();
+        let masks = settings.fields.iter().filter_map(|(path, field)| Some((reference(path), field.mask?)));
+        let load = Load {
+            silver_type: settings.silver_type(),
+            keys: settings.keys.clone(),
+            substitutions: settings.substitutions.clone(),
+            masks: masks.collect(),
+            memory: match &request.from_bronze {
+                _ if !has_columns => ledger.memory.clone(),
+                Some(replay) => replay.restore(settled.memory),
+                None => settled.memory,
+            },
+            counts: changes.counts,
+            changes: commits,
+        };
+        Ok((Some(load), tables))
+    }
+
+    /// Copies a request's files to the archive without parsing them.
+    fn archive(&self, request: &Request, attempt: &Attempt, batch: Option<u64>) -> Result<Vec<FileRecord>> {
+        let shelf = self.shelf(attempt, request.slot);
+        let copy = |file: &Delivered| file.finish(file.open(self, shelf.as_ref())?.0, None);
+        let files: Vec<FileRecord> = request.files.iter().map(copy).collect::<Result<_>>()?;
+        shelf.map_or(Ok(()), |shelf| shelf.finish(&files, batch))?;
+        Ok(files)
+    }
+
+    /// Records that a batch failed. Its raw copy is kept once, however often it is tried.
+    pub fn reject(&self, request: &Request, error: Error, ledger: &Ledger) -> Result<()> {
+        let current: Vec<FileRecord> =
+            request.files.iter().map(|file| file.finish(file.open(self, None)?.0, None)).collect::<Result<_>>()?;
+        let identities = |files: &[FileRecord]| {
+            files.iter().map(|file| (file.path.clone(), file.checksum.clone())).collect::<Vec<_>>()
+        };
+        let earlier =
+            self.home.rejections()?.into_iter().find(|earlier| identities(&earlier.files) == identities(&current));
+        let attempt = self.begin(ledger)?;
+        let loaded_since = |earlier: &Rejection| {
+            current
+                .iter()
+                .any(|file| ledger.files.get(&file.path).is_some_and(|known| known.batch > earlier.after_batch))
+        };
+        let after_batch = earlier
+            .as_ref()
+            .filter(|earlier| !loaded_since(earlier))
+            .map_or(ledger.batches, |earlier| earlier.after_batch);
+        let files = earlier.map_or_else(|| self.archive(request, &attempt, None), |earlier| Ok(earlier.files))?;
+        attempt.reject(&Rejection {
+            slot: request.slot,
+            rejected_at: Utc::now(),
+            after_batch,
+            files,
+            error: Some(error),
+        })
+    }
+}
+
+fn encrypts(settings: &Settings) -> bool {
+    settings.has_private_fields() || matches!(settings.archive, Archive::Kept { encrypt: true, .. })
+}
+
+fn recipe(settings: &Settings, project: &Project, key: Option<&Key>) -> Result<Recipe> {
+    let step = |definition: &headwater_spec::Substitution| {
+        let compile =
+            || Expression::new(&definition.replace).map(|expression| Box::new(expression) as Box<dyn Transform>);
+        Ok(Step {
+            definition: definition.clone(),
+            transform: (definition.kind == SubstitutionKind::Transform).then(compile).transpose()?,
+        })
+    };
+    Ok(Recipe {
+        settings: settings.clone(),
+        zone: project.timezone,
+        steps: settings.substitutions.iter().map(step).collect::<Result<_>>()?,
+        mask_key: key.map(Key::mask_key),
+        already_masked: Vec::new(),
+    })
+}
+
+fn new_batch(
+    request: &Request,
+    attempt: &Attempt,
+    ledger: &Ledger,
+    files: Vec<FileRecord>,
+    load: Option<Load>,
+) -> Batch {
+    Batch {
+        number: ledger.batches + 1,
+        attempt: attempt.id.clone(),
+        slot: request.slot,
+        finishes_slot: request.finishes_slot,
+        loaded_at: request.loaded_at,
+        files: request.from_bronze.as_ref().map_or(files, |replay| replay.files.clone()),
+        overtaken_by: request.overtaken_by.clone(),
+        left_out: false,
+        load,
+    }
+}

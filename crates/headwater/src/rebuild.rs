@@ -1,0 +1,135 @@
+//! Replays an entity's accepted batches under today's settings, into new tables that then replace the old.
+
+use chrono::{DateTime, Utc};
+use headwater_lake::{Home, Key, Lake, Ledger, archive, manifest::Batch};
+use headwater_spec::{Entity, Error, ErrorKind, Project, Result};
+
+use crate::{
+    EntityReport, Observer, RunReport,
+    load::{Delivered, FromBronze, Loader, Origin, Request},
+    run::{record_run, timed},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct RebuildOptions {
+    /// Leaves out the batches of later slots. They stay in the archive.
+    pub to: Option<DateTime<Utc>>,
+    /// Also removes the old tables, and encrypts what the archive holds in clear of private fields.
+    pub purge: bool,
+}
+
+/// If a batch fails, the tables stay as they were.
+pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer: &dyn Observer) -> Result<RunReport> {
+    let entity = project.entity(name)?;
+    let lake = Lake::open(project)?;
+    let report = timed(entity, observer, |report| {
+        let home = lake.home(&entity.name)?;
+        let _lock = home.lock(|| observer.waiting(&entity.name))?;
+        let ledger = home.recover()?;
+        let batches: Vec<Batch> = (1..=ledger.batches).map(|number| home.batch(number)).collect::<Result<_>>()?;
+        check(entity, &ledger, &batches, options)?;
+        let mut loader = Loader::new(project, entity, &lake, home.draft(), observer)?.without_archive();
+        let rejections = home.rejections()?;
+        let files = batches
+            .iter()
+            .flat_map(|batch| &batch.files)
+            .chain(rejections.iter().flat_map(|rejection| &rejection.files));
+        let copies: Vec<_> = files.filter_map(|file| file.archived.as_ref()).collect();
+        if let Some(key) = loader.key.as_ref().filter(|_| options.purge) {
+            key.register(&lake)?;
+            copies.iter().try_for_each(|copy| archive::seal(&lake, copy, key))?;
+        } else if loader.key.is_none() && copies.iter().any(|copy| archive::is_encrypted(&lake, copy)) {
+            loader.key = Some(Key::load(&project.variables, &lake)?);
+        }
+
+        let mut rebuilt = Ledger::default();
+        if let Err(error) =
+            batches.iter().try_for_each(|batch| replay(&loader, &home, batch, options, &mut rebuilt, report))
+        {
+            *report = EntityReport::new(&entity.name);
+            home.discard_leftovers(&ledger)?;
+            return Err(error);
+        }
+        loader.key.iter().try_for_each(|key| key.register(&lake))?;
+        home.adopt_draft(options.purge)?;
+        record_run(&home, report)
+    });
+    Ok(RunReport { project: project.name.clone(), dry_run: false, entities: vec![report] })
+}
+
+fn check(entity: &Entity, ledger: &Ledger, batches: &[Batch], options: &RebuildOptions) -> Result<()> {
+    let is_later = |batch: &&Batch| options.to.is_some_and(|to| batch.slot > to);
+    if !batches.iter().any(|batch| (batch.load.is_some() || batch.left_out) && !is_later(&batch)) {
+        // A purge must still be able to encrypt the copies of rejected files.
+        if !(options.purge && batches.is_empty()) {
+            return Err(Error::data("there is no accepted batch to replay")
+                .remedy("`headwater run` tries rejected files again; `headwater history` lists the slots"));
+        }
+    }
+    if !options.purge && ledger.memory.needs_purge(&entity.settings) {
+        return Err(Error::definition("a mask was added, and the lake holds the field's old values in clear")
+            .remedy(format!("run `headwater rebuild {} --purge`", entity.name)));
+    }
+    match batches
+        .iter()
+        .filter(is_later)
+        .find(|batch| batch.load.is_some() && batch.files.iter().any(|file| file.archived.is_none()))
+    {
+        Some(batch) => {
+            Err(Error::definition(format!("batch {} was not archived, so leaving it out would lose it", batch.number))
+                .remedy("rebuild without --to"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn replay(
+    loader: &Loader,
+    home: &Home,
+    batch: &Batch,
+    options: &RebuildOptions,
+    ledger: &mut Ledger,
+    report: &mut EntityReport,
+) -> Result<()> {
+    let is_data = batch.load.is_some() || batch.left_out;
+    let is_archived = batch.files.iter().all(|file| file.archived.is_some());
+    let (from_bronze, files) = match is_archived || !is_data {
+        true => (
+            None,
+            batch.files.iter().map(|record| Delivered { record: record.clone(), origin: Origin::Archive }).collect(),
+        ),
+        false => FromBronze::new(home, batch).map(|(replay, files)| (Some(replay), files))?,
+    };
+    let left_out = is_data && options.to.is_some_and(|to| batch.slot > to);
+    if left_out || !is_data {
+        let attempt = loader.home.begin(batch.number)?;
+        let carried = Batch { attempt: attempt.id.clone(), left_out, load: None, ..batch.clone() };
+        return attempt.commit(&carried, Vec::new(), ledger);
+    }
+    if !is_archived && batch.load.iter().flat_map(|load| load.counts.values()).any(|counts| counts.rejected > 0) {
+        report.warn([Error::data(
+            "rows that were quarantined without an archive cannot be tried again, and leave the quarantine table",
+        )]);
+    }
+    let request = Request {
+        slot: batch.slot,
+        loaded_at: batch.loaded_at,
+        finishes_slot: batch.finishes_slot,
+        overtaken_by: batch.overtaken_by.iter().copied().filter(|number| ledger.slots.contains_key(number)).collect(),
+        files,
+        archive_only: false,
+        // Its deletes were accepted when it was first loaded.
+        allow_deletes: true,
+        from_bronze,
+    };
+    loader.load(&request, ledger, report).or_else(|error| {
+        // A damaged copy shows first as a bad row, but its checksum tells the real cause.
+        for file in request.files.iter().filter(|_| error.kind == ErrorKind::Data) {
+            file.finish(file.open(loader, None)?.0, None)?;
+        }
+        Err(Error {
+            message: format!("{} (batch {}; the tables are as they were)", error.message, batch.number),
+            ..error
+        })
+    })
+}

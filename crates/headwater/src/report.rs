@@ -1,0 +1,106 @@
+//! What a run tells its caller.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use headwater_lake::{
+    Zone,
+    manifest::{Batch, Counts},
+};
+use headwater_spec::Error;
+use serde::Serialize;
+
+/// Hears how a run is going. Its methods are called from any thread.
+pub trait Observer: Sync {
+    /// `done` of `total` bytes have been read.
+    fn progress(&self, _entity: &str, _done: u64, _total: u64) {}
+
+    /// Another run is loading the entity, and this one waits for it.
+    fn waiting(&self, _entity: &str) {}
+
+    fn finished(&self, _report: &EntityReport) {}
+}
+
+impl Observer for () {}
+
+#[derive(Debug, Serialize)]
+pub struct RunReport {
+    pub project: String,
+    pub dry_run: bool,
+    pub entities: Vec<EntityReport>,
+}
+
+impl RunReport {
+    pub fn succeeded(&self) -> bool {
+        self.entities.iter().all(|entity| entity.status != Outcome::Failed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Loaded,
+    #[default]
+    NothingNew,
+    /// The slot was finished by an earlier run.
+    AlreadyLoaded,
+    /// At least one batch failed. Others may have loaded.
+    Failed,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct EntityReport {
+    pub name: String,
+    pub status: Outcome,
+    pub slot: Option<DateTime<Utc>>,
+    pub batches: u64,
+    #[serde(flatten)]
+    pub rows: Counts,
+    /// The counts of the child tables, by name.
+    pub children: BTreeMap<String, Counts>,
+    /// Silver's version, if the run changed it.
+    pub version: Option<u64>,
+    pub seconds: f64,
+    /// Why nothing was loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub schema_changes: Vec<String>,
+    pub warnings: Vec<Error>,
+    pub errors: Vec<Error>,
+}
+
+impl EntityReport {
+    pub(crate) fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    pub(crate) fn add_batch(&mut self, batch: &Batch) {
+        let Some(load) = &batch.load else { return };
+        self.batches += 1;
+        if self.status != Outcome::Failed {
+            self.status = Outcome::Loaded;
+        }
+        for (position, (table, counts)) in load.counts.iter().enumerate() {
+            if position == 0 {
+                self.rows += *counts;
+                let change = load.changes.iter().find(|change| change.zone == Zone::Silver && change.table == *table);
+                self.version = change.map(|change| change.version).or(self.version);
+            } else {
+                *self.children.entry(table.clone()).or_default() += *counts;
+            }
+        }
+    }
+
+    pub(crate) fn warn(&mut self, warnings: impl IntoIterator<Item = Error>) {
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.status = Outcome::Failed;
+        self.errors.push(error);
+    }
+}

@@ -1,0 +1,136 @@
+//! Which of an entity's files make its next batches.
+
+use std::io::Read;
+
+use headwater_connectors::folder::{SourceFile, name_order};
+use headwater_lake::{Home, Ledger, archive::Tee, manifest::FileRecord};
+use headwater_spec::{Batching, Entity, Error, Result, SilverType};
+
+pub struct NextBatch {
+    /// Each with the offset in its text before which it was loaded earlier.
+    pub files: Vec<(SourceFile, u64)>,
+    /// Its files are of no known format.
+    pub archive_only: bool,
+    pub warning: Option<Error>,
+}
+
+impl NextBatch {
+    fn of(files: Vec<SourceFile>) -> Self {
+        Self { files: files.into_iter().map(|file| (file, 0)).collect(), archive_only: false, warning: None }
+    }
+}
+
+/// The checksum of a file's first `length` bytes.
+pub fn checksum(file: &SourceFile, length: u64) -> Result<String> {
+    Ok(Tee::new(Box::new(file.open()?.take(length)), &file.path, None).finish()?.checksum)
+}
+
+pub struct Selector<'a> {
+    pub entity: &'a Entity,
+    pub ledger: &'a mut Ledger,
+    /// Some files were read only to find that they had not changed, and the ledger now knows their stamps.
+    pub restamped: bool,
+}
+
+impl Selector<'_> {
+    /// The batches in the order in which they are to be loaded.
+    pub fn select(&mut self, files: Vec<SourceFile>) -> Result<Vec<NextBatch>> {
+        let (config, settings) = (&self.entity.config, &self.entity.settings);
+        let (readable, others): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| headwater_formats::file_type(&file.name, &config.read).is_some());
+        let mut batches = Vec::new();
+        for file in others {
+            if !self.is_unchanged(&file, true)? {
+                let what = if matches!(settings.archive, headwater_spec::Archive::None(_)) {
+                    "passed over"
+                } else {
+                    "archived but not loaded"
+                };
+                let warning = Error::data(format!("the file is of no known format, so it is {what}"))
+                    .in_file(&file.path)
+                    .remedy("to load it, set `file_type` under `read`");
+                batches.push(NextBatch { archive_only: true, warning: Some(warning), ..NextBatch::of(vec![file]) });
+            }
+        }
+        if settings.silver_type().is_whole() && config.batch != Some(Batching::PerFile) {
+            if config.batch.is_none() {
+                self.check_unambiguous(&readable)?;
+            }
+            batches.extend((!readable.is_empty()).then(|| NextBatch::of(readable)));
+            return Ok(batches);
+        }
+        for file in readable {
+            if !self.is_unchanged(&file, false)? {
+                batches.push(self.next_delivery(file)?);
+            }
+        }
+        Ok(batches)
+    }
+
+    fn is_unchanged(&mut self, file: &SourceFile, counts_archived: bool) -> Result<bool> {
+        let known = self.ledger.files.get_mut(&file.path).filter(|known| counts_archived || !known.only_archived);
+        let Some(known) = known.map(|known| &mut known.record).filter(|known| known.size == file.size) else {
+            return Ok(false);
+        };
+        if known.stamp != file.stamp {
+            if checksum(file, file.size)? != known.checksum {
+                return Ok(false);
+            }
+            known.stamp = file.stamp.clone();
+            self.restamped = true;
+        }
+        Ok(true)
+    }
+
+    /// New files beside unchanged ones could be more parts of one snapshot, or the next day's.
+    fn check_unambiguous(&mut self, files: &[SourceFile]) -> Result<()> {
+        let latest = self.ledger.slots.keys().next_back().copied();
+        let is_new =
+            |file: &&SourceFile| self.ledger.files.get(&file.path).is_none_or(|known| Some(known.batch) != latest);
+        let (new, known): (Vec<&SourceFile>, Vec<&SourceFile>) = files.iter().partition(is_new);
+        let Some(new) = new.first() else { return Ok(()) };
+        for old in known {
+            if self.is_unchanged(old, false)? {
+                return Err(Error::data(format!("{} is new, while {} is unchanged since it was loaded: they could be parts of one snapshot, or successive ones", new.path, old.path))
+                    .remedy("in the source's config, set `batch: together` if they are parts, or `batch: per_file` if each is a snapshot"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Under `append`, a file that has only grown gives just its new rows.
+    fn next_delivery(&self, file: SourceFile) -> Result<NextBatch> {
+        let known = self
+            .ledger
+            .files
+            .get(&file.path)
+            .filter(|known| !known.only_archived && self.entity.settings.silver_type() == SilverType::Append);
+        let Some(known) = known.map(|known| &known.record) else { return Ok(NextBatch::of(vec![file])) };
+        if let Some(length) = known.text_length.filter(|_| file.size > known.size)
+            && checksum(&file, known.size)? == known.checksum
+        {
+            return Ok(NextBatch { files: vec![(file, length)], ..NextBatch::of(Vec::new()) });
+        }
+        let warning =
+            Error::data("the file was rewritten since it was loaded, so all its rows are appended as a new delivery")
+                .in_file(&file.path);
+        Ok(NextBatch { warning: Some(warning), ..NextBatch::of(vec![file]) })
+    }
+}
+
+/// The batches that went ahead of a file while it was being rejected, and whose rows are newer than its own.
+pub fn went_ahead(file: &FileRecord, home: &Home, ledger: &Ledger) -> Result<Vec<u64>> {
+    let last_loaded = ledger.files.get(&file.path).map_or(0, |known| known.batch);
+    let rejections = home.rejections()?;
+    let open = rejections.iter().filter(|rejection| {
+        rejection.after_batch >= last_loaded && rejection.files.iter().any(|each| each.path == file.path)
+    });
+    let Some(since) = open.map(|rejection| rejection.after_batch).min() else { return Ok(Vec::new()) };
+    let mut ahead = Vec::new();
+    for (&number, _) in ledger.slots.range(since + 1..) {
+        if home.batch(number)?.files.iter().any(|other| name_order(&other.path) > name_order(&file.path)) {
+            ahead.push(number);
+        }
+    }
+    Ok(ahead)
+}

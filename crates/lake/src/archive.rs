@@ -1,0 +1,218 @@
+//! The raw archive: each file as it was delivered.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use age::stream::StreamWriter;
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use headwater_spec::{Compression, Context, Error, Result};
+use serde_json::json;
+
+use crate::{
+    Attempt, Key, Lake, Zone,
+    disk::{self, NewFile},
+    manifest::{Archived, FileRecord, Packing},
+};
+
+/// Where and how one batch's files are archived.
+pub struct Shelf<'a> {
+    attempt: &'a Attempt<'a>,
+    /// Relative to the raw zone.
+    day: PathBuf,
+    slot: DateTime<Utc>,
+    compression: Compression,
+    key: Option<&'a Key>,
+}
+
+impl<'a> Shelf<'a> {
+    /// With a key, the copies are encrypted.
+    pub fn new(
+        attempt: &'a Attempt,
+        source: &str,
+        slot: DateTime<Tz>,
+        compression: Compression,
+        key: Option<&'a Key>,
+    ) -> Self {
+        let day = Path::new(source).join(&attempt.home.entity).join(slot.format("%Y/%m/%d").to_string());
+        Self { attempt, day, slot: slot.to_utc(), compression, key }
+    }
+
+    fn day_folder(&self) -> PathBuf {
+        self.attempt.home.lake.zone(Zone::Raw).join(&self.day)
+    }
+
+    /// Starts the copy of a file. `name` is its path below the source's folder.
+    pub fn copy(&self, name: &str) -> Result<Copy> {
+        self.attempt.claim(&self.day_folder())?;
+        let (packing, extension) = match self.compression {
+            Compression::None => (None, ""),
+            Compression::Gzip(_) => (Some(Packing::Gzip), ".gz"),
+            Compression::Zstd => (Some(Packing::Zstd), ".zst"),
+        };
+        let archived =
+            Archived { path: format!("{}/{}/{name}{extension}", self.day.display(), self.attempt.id), packing };
+        let clear = self.attempt.home.lake.zone(Zone::Raw).join(&archived.path);
+        let path = if self.key.is_some() { encrypted(&clear) } else { clear };
+        let file = NewFile::create(&path)?;
+        let sink: Box<dyn Sink> = match self.key {
+            Some(key) => Box::new(key.encrypting(file)?),
+            None => Box::new(file),
+        };
+        let sink: Box<dyn Sink> = match self.compression {
+            Compression::None => sink,
+            Compression::Gzip(level) => Box::new(flate2::write::GzEncoder::new(sink, flate2::Compression::new(level))),
+            Compression::Zstd => Box::new(zstd::Encoder::new(sink, 1).context("compress")?),
+        };
+        Ok(Copy { sink, path, archived })
+    }
+
+    /// Writes the manifest beside the copies, so that the archive explains itself without the rest of the lake.
+    pub fn finish(&self, files: &[FileRecord], batch: Option<u64>) -> Result<()> {
+        let file = |file: &FileRecord| json!({"path": file.path, "size": file.size, "blake3": file.checksum, "archived": file.archived});
+        let manifest = json!({
+            "entity": self.attempt.home.entity,
+            "status": if batch.is_some() { "accepted" } else { "rejected" },
+            "batch": batch,
+            "slot": self.slot,
+            "files": files.iter().map(file).collect::<Vec<_>>(),
+        });
+        let mut out = self.attempt.create(&self.day_folder(), &format!("{}.manifest.json", self.attempt.id))?;
+        serde_json::to_writer_pretty(&mut out, &manifest).context("write a manifest")?;
+        out.sync()
+    }
+}
+
+fn encrypted(path: &Path) -> PathBuf {
+    path.with_added_extension("age")
+}
+
+/// A writer that must be told when it has everything.
+trait Sink: Write + Send {
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+impl Sink for NewFile {
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.sync()
+    }
+}
+
+impl Sink for StreamWriter<NewFile> {
+    fn finish(self: Box<Self>) -> Result<()> {
+        (*self).finish().context("encrypt")?.sync()
+    }
+}
+
+impl Sink for flate2::write::GzEncoder<Box<dyn Sink>> {
+    fn finish(self: Box<Self>) -> Result<()> {
+        (*self).finish().context("compress")?.finish()
+    }
+}
+
+impl Sink for zstd::Encoder<'static, Box<dyn Sink>> {
+    fn finish(self: Box<Self>) -> Result<()> {
+        (*self).finish().context("compress")?.finish()
+    }
+}
+
+/// An archive copy that is being written.
+pub struct Copy {
+    sink: Box<dyn Sink>,
+    path: PathBuf,
+    archived: Archived,
+}
+
+/// Passes a file's bytes on while it checksums and archives them, so what is archived is what was parsed.
+pub struct Tee {
+    source: Box<dyn Read + Send>,
+    name: String,
+    hasher: blake3::Hasher,
+    copy: Option<Copy>,
+}
+
+/// What went through a [`Tee`].
+pub struct Passed {
+    pub size: u64,
+    pub checksum: String,
+    pub archived: Option<Archived>,
+}
+
+impl Tee {
+    pub fn new(source: Box<dyn Read + Send>, name: &str, copy: Option<Copy>) -> Self {
+        Self { source, name: name.to_owned(), hasher: blake3::Hasher::new(), copy }
+    }
+
+    /// Reads whatever is left, and makes the copy durable.
+    pub fn finish(mut self) -> Result<Passed> {
+        let mut buffer = vec![0; 256 << 10];
+        while self.pass(&mut buffer)? > 0 {}
+        let mut passed =
+            Passed { size: self.hasher.count(), checksum: self.hasher.finalize().to_string(), archived: None };
+        if let Some(Copy { sink, path, archived }) = self.copy {
+            sink.finish()?;
+            disk::sync_folder(path.parent().unwrap_or(&path)).context(format_args!("sync {}", path.display()))?;
+            passed.archived = Some(archived);
+        }
+        Ok(passed)
+    }
+
+    fn pass(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        // A step that fits the processor's cache is hashed and copied before it leaves it.
+        let step = buffer.len().min(256 << 10);
+        let length = self.source.read(&mut buffer[..step]).context(format_args!("read {}", self.name))?;
+        self.hasher.update(&buffer[..length]);
+        if let Some(copy) = &mut self.copy {
+            copy.sink.write_all(&buffer[..length]).context(format_args!("archive {}", self.name))?;
+        }
+        Ok(length)
+    }
+}
+
+impl Read for Tee {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.pass(buffer).map_err(io::Error::other)
+    }
+}
+
+/// Whether the copy is stored encrypted.
+pub fn is_encrypted(lake: &Lake, archived: &Archived) -> bool {
+    encrypted(&lake.zone(Zone::Raw).join(&archived.path)).exists()
+}
+
+/// The bytes as they were delivered, and the file itself if it is stored just so.
+pub fn open(lake: &Lake, archived: &Archived, key: Option<&Key>) -> Result<(Box<dyn Read + Send>, Option<File>)> {
+    let clear = lake.zone(Zone::Raw).join(&archived.path);
+    let key = key.filter(|_| is_encrypted(lake, archived));
+    let path = if key.is_some() { encrypted(&clear) } else { clear };
+    let located = |error: Error| error.in_file(path.display()).remedy("restore the file from a backup");
+    let open = || File::open(&path).context("open the archived file").map_err(located);
+    let stored: Box<dyn Read + Send> = match key {
+        Some(key) => Box::new(key.decrypting(open()?).map_err(located)?),
+        None => Box::new(open()?),
+    };
+    Ok(match archived.packing {
+        Some(Packing::Gzip) => (Box::new(flate2::read::GzDecoder::new(stored)), None),
+        Some(Packing::Zstd) => (Box::new(zstd::Decoder::new(stored).context("unpack")?), None),
+        None => (stored, key.is_none().then(open).transpose()?),
+    })
+}
+
+/// Replaces a copy in clear with an encrypted one. It can be repeated after a crash.
+pub fn seal(lake: &Lake, archived: &Archived, key: &Key) -> Result<()> {
+    let clear = lake.zone(Zone::Raw).join(&archived.path);
+    if clear.exists() && !is_encrypted(lake, archived) {
+        let draft = clear.with_added_extension("sealing");
+        disk::remove(&draft)?;
+        let mut sink = Box::new(key.encrypting(NewFile::create(&draft)?)?);
+        File::open(&clear)
+            .and_then(|mut file| io::copy(&mut file, &mut sink))
+            .context(format_args!("encrypt {}", clear.display()))?;
+        Sink::finish(sink)?;
+        disk::rename(&draft, &encrypted(&clear))?;
+    }
+    disk::remove(&clear)
+}

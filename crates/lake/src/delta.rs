@@ -1,0 +1,232 @@
+//! Delta tables. delta-rs reads and commits the log; the files and their actions are ours.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use arrow::datatypes::FieldRef;
+use chrono::Utc;
+use deltalake_core::{
+    DeltaTable, DeltaTableError,
+    kernel::{
+        Action, Transaction,
+        transaction::{CommitBuilder, CommitProperties, TableReference},
+    },
+    logstore::{StorageConfig, default_logstore},
+    protocol::{DeltaOperation, SaveMode, checkpoints::create_checkpoint},
+    table::state::DeltaTableState,
+};
+use headwater_formats::data_type_of;
+use headwater_spec::{Context, DataType, Error, Result};
+use object_store::prefix::PrefixStore;
+use serde_json::{Value, json};
+
+use crate::{Zone, block_on, manifest::TableChange, store::SyncedStore};
+
+/// The `txn` application whose version is the number of a table's latest batch.
+const APPLICATION: &str = "headwater";
+const CHECKPOINT_INTERVAL: u64 = 20;
+
+/// A table at one version, or the place for one.
+pub struct Table {
+    folder: PathBuf,
+    delta: DeltaTable,
+}
+
+impl Table {
+    pub(crate) fn open(folder: PathBuf) -> Result<Self> {
+        let failed = format!("open the table {}", folder.display());
+        let resolved = resolve(&folder);
+        let url = url::Url::from_directory_path(&resolved).map_err(|()| "its path is not absolute").context(&failed)?;
+        let prefix = object_store::path::Path::from_absolute_path(&resolved).context(&failed)?;
+        let store = Arc::new(SyncedStore::default());
+        let log =
+            default_logstore(Arc::new(PrefixStore::new(store.clone(), prefix)), store, &url, &StorageConfig::default());
+        let mut delta = DeltaTable::new(log);
+        if folder.join("_delta_log").is_dir() {
+            match block_on(delta.load()) {
+                Err(DeltaTableError::NotATable(_)) => {}
+                other => other.context(&failed)?,
+            }
+        }
+        Ok(Self { folder, delta })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// `None` if the table does not exist yet.
+    pub fn version(&self) -> Option<u64> {
+        self.delta.version()
+    }
+
+    pub fn into_delta(self) -> DeltaTable {
+        self.delta
+    }
+
+    fn state(&self) -> Option<&DeltaTableState> {
+        self.delta.snapshot().ok()
+    }
+
+    /// The number of rows, if every file's statistics give it.
+    pub fn rows(&self) -> Option<u64> {
+        self.state()?.log_data().into_iter().map(|file| file.num_records().map(|rows| rows as u64)).sum()
+    }
+
+    /// The live files with their sizes, in the order that they were written.
+    pub(crate) fn files(&self) -> Result<Vec<(String, u64)>> {
+        let mut files = Vec::new();
+        for file in self.state().into_iter().flat_map(DeltaTableState::log_data) {
+            if file.deletion_vector_descriptor().is_some() || !file.partition_values_map().is_empty() {
+                return Err(self.changed_by_another_writer("has deletion vectors or partitions"));
+            }
+            files.push((file.path().into_owned(), file.size() as u64));
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    /// The latest batch in the table, or 0.
+    pub(crate) fn batch(&self) -> Result<u64> {
+        let Some(state) = self.state() else { return Ok(0) };
+        let version = block_on(state.transaction_version(self.delta.log_store().as_ref(), APPLICATION));
+        Ok(version.context(format_args!("read the log of {}", self.folder.display()))?.unwrap_or(0) as u64)
+    }
+
+    fn schema(&self) -> Value {
+        self.state().and_then(|state| serde_json::from_str(state.metadata().schema_string()).ok()).unwrap_or_default()
+    }
+
+    /// Those of `fields` that the table has under another type, each with that type.
+    pub(crate) fn retyped<'a>(&self, fields: &'a [FieldRef]) -> Vec<(&'a FieldRef, Option<DataType>)> {
+        let schema = self.schema();
+        let columns = schema["fields"].as_array().into_iter().flatten();
+        let types: std::collections::HashMap<_, _> =
+            columns.map(|column| (column["name"].as_str(), &column["type"])).collect();
+        let retyped = |field: &'a FieldRef| {
+            let stored = types.get(&Some(field.name().as_str())).filter(|stored| ***stored != type_name(field))?;
+            Some((field, stored.as_str().and_then(|name| name.parse().ok())))
+        };
+        fields.iter().filter_map(retyped).collect()
+    }
+
+    /// The actions that give the table `fields`, or create it. None if it has them already.
+    pub(crate) fn schema_actions(
+        &self,
+        fields: &[FieldRef],
+        zone: Zone,
+        description: Option<&str>,
+    ) -> Result<Vec<Action>> {
+        let column = |field: &FieldRef| {
+            let metadata: std::collections::BTreeMap<_, _> = field.metadata().iter().collect();
+            json!({"name": field.name(), "type": type_name(field), "nullable": true, "metadata": metadata})
+        };
+        let schema = json!({"type": "struct", "fields": fields.iter().map(column).collect::<Value>()});
+        if schema == self.schema() {
+            return Ok(Vec::new());
+        }
+        let has_feed = zone == Zone::Silver;
+        let (mut metadata, protocol) = match self.state() {
+            Some(state) => (json!(state.metadata()), json!(state.protocol())),
+            None => (
+                new_metadata(has_feed, description),
+                json!({"minReaderVersion": 1, "minWriterVersion": if has_feed { 4 } else { 2 }}),
+            ),
+        };
+        metadata["schemaString"] = schema.to_string().into();
+        let mut needed = protocol.clone();
+        if fields.iter().any(|field| data_type_of(field.data_type()) == DataType::TimestampNtz) {
+            add_feature(&mut needed, "timestampNtz", has_feed);
+        }
+        let protocol = (self.state().is_none() || needed != protocol).then(|| json!({"protocol": needed}));
+        let actions = protocol.into_iter().chain([json!({"metaData": metadata})]).map(serde_json::from_value);
+        actions.collect::<Result<_, _>>().context("describe the table")
+    }
+
+    /// Commits one batch's change. The table is out of date afterwards, so it is consumed.
+    pub(crate) fn commit(mut self, change: &TableChange, batch: u64) -> Result<()> {
+        let failed = format!("commit to {}", self.folder.display());
+        let removed: Vec<&str> = change
+            .actions
+            .iter()
+            .filter_map(|action| if let Action::Remove(file) = action { Some(&*file.path) } else { None })
+            .collect();
+        if !removed.is_empty() {
+            let live: HashSet<String> = self.files()?.into_iter().map(|(path, _)| path).collect();
+            if !removed.iter().all(|path| live.contains(*path)) {
+                return Err(self.changed_by_another_writer("was rewritten while a batch was being committed"));
+            }
+        }
+        let mode = if removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
+        let properties = CommitProperties::default()
+            .with_max_retries(0)
+            .with_application_transaction(Transaction::new(APPLICATION, batch as i64))
+            .with_metadata([("headwaterBatch".to_owned(), batch.into())]);
+        let commit = CommitBuilder::from(properties).with_actions(change.actions.clone()).build(
+            self.state().map(|state| state as &dyn TableReference),
+            self.delta.log_store(),
+            DeltaOperation::Write { mode, partition_by: None, predicate: None },
+        );
+        // Stopping before the library's last step spares reading the log again, and never expires it.
+        let version =
+            block_on(async { commit.into_prepared_commit_future().await?.await.map(|commit| commit.version) })
+                .context(&failed)?;
+        if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
+            block_on(async { self.delta.load().await.and(create_checkpoint(&self.delta, None).await) })
+                .context(&failed)?;
+        }
+        Ok(())
+    }
+
+    fn changed_by_another_writer(&self, what: &str) -> Error {
+        Error::system(format!("the table {what}, which another writer must have done"))
+            .in_file(self.folder.display())
+            .remedy("run `headwater rebuild` for its entity")
+    }
+}
+
+/// `path` without `..` or links in the part of it that exists. Object store paths allow no `..`.
+fn resolve(path: &Path) -> PathBuf {
+    let resolved =
+        path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    resolved.unwrap_or_else(|| path.to_owned())
+}
+
+fn type_name(field: &FieldRef) -> String {
+    match data_type_of(field.data_type()) {
+        DataType::Integer => "long".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+fn new_metadata(has_feed: bool, description: Option<&str>) -> Value {
+    // Expiring the log would cut the feed and time travel short.
+    let mut configuration = json!({"delta.enableExpiredLogCleanup": "false"});
+    if has_feed {
+        configuration["delta.enableChangeDataFeed"] = "true".into();
+    }
+    json!({
+        "id": uuid::Uuid::new_v4().to_string(),
+        "description": description,
+        "format": {"provider": "parquet", "options": {}},
+        "partitionColumns": [],
+        "createdTime": Utc::now().timestamp_millis(),
+        "configuration": configuration,
+    })
+}
+
+fn add_feature(protocol: &mut Value, feature: &str, has_feed: bool) {
+    if protocol["minWriterVersion"] != 7 {
+        protocol["writerFeatures"] =
+            ["appendOnly", "invariants"].into_iter().chain(has_feed.then_some("changeDataFeed")).collect();
+    }
+    (protocol["minReaderVersion"], protocol["minWriterVersion"]) = (3.into(), 7.into());
+    for side in ["readerFeatures", "writerFeatures"] {
+        let mut features = protocol[side].as_array().cloned().unwrap_or_default();
+        features.extend((!features.contains(&feature.into())).then(|| feature.into()));
+        protocol[side] = features.into();
+    }
+}

@@ -1,0 +1,121 @@
+//! An entity's state: the sum of its manifests.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use chrono::{DateTime, Utc};
+use headwater_formats::Memory;
+use headwater_spec::{Error, Result, SilverType};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Home, Zone, disk,
+    manifest::{Batch, FileRecord},
+};
+
+/// The summary is saved this often, so that opening reads no more manifests than this.
+const SUMMARY_INTERVAL: u64 = 16;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The number of the latest batch.
+    pub batches: u64,
+    pub finished_slots: BTreeSet<DateTime<Utc>>,
+    /// The slot of each batch that was loaded, by number.
+    pub slots: BTreeMap<u64, DateTime<Utc>>,
+    /// The latest delivery of each path.
+    pub files: BTreeMap<String, KnownFile>,
+    /// The latest batch of each table.
+    pub tables: BTreeMap<Zone, BTreeMap<String, u64>>,
+    pub last_loaded_at: Option<DateTime<Utc>>,
+    pub memory: Memory,
+    /// The silver type and the keys of the latest load.
+    pub identity: Option<(SilverType, Vec<String>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownFile {
+    pub batch: u64,
+    /// It was of no known format.
+    pub only_archived: bool,
+    #[serde(flatten)]
+    pub record: FileRecord,
+}
+
+impl Ledger {
+    pub(crate) fn add(&mut self, batch: &Batch) {
+        self.batches = batch.number;
+        self.finished_slots.extend(batch.finishes_slot.then_some(batch.slot));
+        for file in &batch.files {
+            self.files.insert(
+                file.path.clone(),
+                KnownFile {
+                    batch: batch.number,
+                    only_archived: batch.load.is_none() && !batch.left_out,
+                    record: FileRecord { archived: None, ..file.clone() },
+                },
+            );
+        }
+        let Some(load) = &batch.load else { return };
+        self.slots.insert(batch.number, batch.slot);
+        self.last_loaded_at = Some(batch.loaded_at);
+        self.memory = load.memory.clone();
+        self.identity = Some((load.silver_type, load.keys.clone()));
+        for change in &load.changes {
+            self.tables.entry(change.zone).or_default().insert(change.table.clone(), batch.number);
+        }
+    }
+
+    /// The latest batch that changed a table, or 0.
+    pub fn batch_of(&self, zone: Zone, table: &str) -> u64 {
+        self.tables.get(&zone).and_then(|tables| tables.get(table)).copied().unwrap_or(0)
+    }
+
+    pub fn table_names(&self, zone: Zone) -> impl Iterator<Item = &str> {
+        self.tables.get(&zone).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
+    }
+}
+
+impl Home {
+    fn manifest_path(&self, number: u64) -> PathBuf {
+        self.state().join(format!("batches/{number:010}.json"))
+    }
+
+    fn summary_path(&self) -> PathBuf {
+        self.state().join("summary.json")
+    }
+
+    pub fn ledger(&self) -> Result<Ledger> {
+        // The summary is derived, so a damaged one is only a slower start.
+        let summary: Option<Ledger> = disk::read_json(&self.summary_path()).unwrap_or_default();
+        let mut ledger = summary.filter(|summary| self.manifest_path(summary.batches).exists()).unwrap_or_default();
+        while let Some(batch) = disk::read_json(&self.manifest_path(ledger.batches + 1))? {
+            ledger.add(&batch);
+        }
+        Ok(ledger)
+    }
+
+    pub fn save_summary(&self, ledger: &Ledger) -> Result<()> {
+        disk::write_json(&self.summary_path(), ledger)
+    }
+
+    pub fn batch(&self, number: u64) -> Result<Batch> {
+        let path = self.manifest_path(number);
+        disk::read_json(&path)?.ok_or_else(|| {
+            Error::system("a manifest is missing").in_file(path.display()).remedy("restore it from a backup")
+        })
+    }
+
+    /// The commit point.
+    pub(crate) fn create_manifest(&self, batch: &Batch, ledger: &mut Ledger) -> Result<()> {
+        if !disk::create_json(&self.manifest_path(batch.number), batch)? {
+            return Err(
+                Error::system(format!("another run has just loaded batch {}", batch.number)).remedy("run again")
+            );
+        }
+        ledger.add(batch);
+        if batch.number.is_multiple_of(SUMMARY_INTERVAL) { self.save_summary(ledger) } else { Ok(()) }
+    }
+}

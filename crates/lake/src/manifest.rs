@@ -1,0 +1,133 @@
+//! What the lake records about each batch. These types are its stored format.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use deltalake_core::kernel::Action;
+use headwater_formats::Memory;
+use headwater_spec::{Error, Mask, SilverType, Substitution};
+use serde::{Deserialize, Serialize};
+
+use crate::Zone;
+
+/// An accepted batch. Creating this record is what commits it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    /// From 1, without gaps.
+    pub number: u64,
+    /// The start of the names of the files that it wrote.
+    pub attempt: String,
+    pub slot: DateTime<Utc>,
+    pub finishes_slot: bool,
+    pub loaded_at: DateTime<Utc>,
+    pub files: Vec<FileRecord>,
+    /// Batches with newer rows that were loaded before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overtaken_by: Vec<u64>,
+    /// A rebuild up to an earlier slot passed it over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
+    /// Absent if it was left out, or its files were only archived.
+    pub load: Option<Load>,
+}
+
+/// What a batch did to the tables.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub silver_type: SilverType,
+    pub keys: Vec<String>,
+    /// The steps that bronze's values have been through.
+    pub substitutions: Vec<Substitution>,
+    pub masks: BTreeMap<String, Mask>,
+    pub memory: Memory,
+    /// By table name; the entity's own table sorts first.
+    pub counts: BTreeMap<String, Counts>,
+    pub changes: Vec<TableChange>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub read: u64,
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub rejected: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.read += other.read;
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.rejected += other.rejected;
+    }
+}
+
+/// One Delta commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableChange {
+    pub zone: Zone,
+    pub table: String,
+    /// The version that it makes.
+    pub version: u64,
+    /// The table's batch before this one, or 0.
+    pub follows: u64,
+    pub actions: Vec<Action>,
+    /// The files that hold the batch's own rows, as opposed to older rows written again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delivered: Vec<String>,
+}
+
+/// A delivered file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    /// Relative to the project, if it lies in it.
+    pub path: String,
+    pub size: u64,
+    /// BLAKE3 of the bytes as delivered.
+    pub checksum: String,
+    /// Changes whenever the file does. It only spares reading the file again.
+    pub stamp: String,
+    /// For CSV and JSON: the length of the text, and the offset before which it had been loaded earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_length: Option<u64>,
+    #[serde(default)]
+    pub resume_at: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archived: Option<Archived>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Archived {
+    /// Relative to the raw zone. An encrypted copy has `.age` after it.
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packing: Option<Packing>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Packing {
+    Gzip,
+    Zstd,
+}
+
+/// Files that failed to load.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rejection {
+    pub slot: DateTime<Utc>,
+    pub rejected_at: DateTime<Utc>,
+    /// The entity's latest batch when they first failed.
+    pub after_batch: u64,
+    pub files: Vec<FileRecord>,
+    /// Absent after a purge, since it may quote a value.
+    pub error: Option<Error>,
+}
+
+/// How an entity's latest run ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastRun {
+    pub ended_at: DateTime<Utc>,
+    pub errors: Vec<Error>,
+}

@@ -1,0 +1,156 @@
+//! The table writer. A batch's rows are encoded once, into bronze's files; silver is then changed by
+//! comparing hashes, and by copying those encoded columns wherever it can.
+
+mod diff;
+mod edit;
+mod history;
+mod index;
+mod output;
+mod rewrite;
+
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use chrono::{DateTime, Utc};
+use headwater_formats::{data_type_of, is_widening};
+use headwater_rows::{
+    parquet::RowSet,
+    preprocess::{Fingerprints, TableShape},
+};
+use headwater_spec::{Error, Place, Result, SilverType, SortOrder};
+
+pub use self::{
+    diff::{Diff, Gone, KeySet},
+    output::{Appended, Appender},
+};
+use self::{edit::Edit, index::FileIndex};
+use crate::{Attempt, Ledger, Table, Zone, manifest::TableChange};
+
+/// How a batch changes silver.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub silver_type: SilverType,
+    pub sort_order: SortOrder,
+    pub slot: DateTime<Utc>,
+}
+
+/// One table's part of a batch.
+pub struct Delivery<'a> {
+    pub shape: &'a TableShape,
+    pub rows: &'a RowSet,
+    pub fingerprints: &'a Fingerprints,
+    /// Where a row came from.
+    pub place: &'a (dyn Fn(u32) -> Place + Sync),
+}
+
+/// A table that an attempt is changing.
+pub struct Target<'a> {
+    attempt: &'a Attempt<'a>,
+    table: Table,
+    change: TableChange,
+    fields: Vec<FieldRef>,
+    /// The live files, once they are needed: their names and sizes, their rows, and their key index.
+    files: Vec<(String, u64)>,
+    rows: RowSet,
+    index: Vec<FileIndex>,
+}
+
+impl<'a> Target<'a> {
+    /// Opens the table, which is to have `fields` after the batch.
+    pub fn open(
+        attempt: &'a Attempt,
+        zone: Zone,
+        name: &str,
+        fields: Vec<FieldRef>,
+        description: Option<&str>,
+        ledger: &Ledger,
+    ) -> Result<Self> {
+        let table = attempt.home.table(zone, name, ledger)?;
+        let change = TableChange {
+            zone,
+            table: name.to_owned(),
+            version: table.version().map_or(0, |version| version + 1),
+            follows: ledger.batch_of(zone, name),
+            actions: table.schema_actions(&fields, zone, description)?,
+            delivered: Vec::new(),
+        };
+        Ok(Self { attempt, table, change, fields, files: Vec::new(), rows: RowSet::default(), index: Vec::new() })
+    }
+
+    /// Silver's columns for a table of this shape.
+    pub fn silver_fields(shape: &TableShape, silver_type: SilverType) -> Vec<FieldRef> {
+        let period = (silver_type == SilverType::Scd2).then(history::period_fields);
+        shape.fields.iter().cloned().chain(period.into_iter().flatten().map(Arc::new)).collect()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.table.version().is_some()
+    }
+
+    fn open_files(&mut self) -> Result<()> {
+        self.files = self.table.files()?;
+        self.rows =
+            RowSet::open(&self.files.iter().map(|(name, _)| self.table.folder().join(name)).collect::<Vec<_>>())?;
+        Ok(())
+    }
+
+    /// Opens the files if a column's type has changed, since they must then be written again.
+    fn open_retyped_files(&mut self) -> Result<()> {
+        if self.table.retyped(&self.fields).is_empty() { Ok(()) } else { self.open_files() }
+    }
+
+    /// Adds files that already lie in the table's folder.
+    pub fn append_files(mut self, appended: &Appended) -> Result<Option<(Table, TableChange)>> {
+        self.open_retyped_files()?;
+        for (field, stored) in self.table.retyped(&self.fields) {
+            let wanted = data_type_of(field.data_type());
+            let has_values = self.rows.files.iter().any(|file| file.has(field));
+            if has_values && !stored.is_some_and(|stored| is_widening(stored, wanted, 0)) {
+                let stored = stored.map_or("another type".to_owned(), |stored| stored.to_string());
+                return Err(Error::data(format!("the column is stored as {stored}, but would now be {wanted}"))
+                    .in_column(field.name())
+                    .remedy("set the field's `type`, or cast in its substitution, and run `headwater rebuild`"));
+            }
+        }
+        self.change.delivered = appended.files.iter().map(|(name, _)| name.clone()).collect();
+        let added = appended.files.iter().map(|(name, written)| output::add_action(name, written, true));
+        self.change.actions.extend(added);
+        self.write(&Edit::default(), &RowSet::default(), None)
+    }
+
+    /// Adds all of `rows`, or none, without looking at keys.
+    pub fn append_rows(mut self, rows: Option<&RowSet>) -> Result<Option<(Table, TableChange)>> {
+        self.open_retyped_files()?;
+        let none = RowSet::default();
+        let rows = rows.unwrap_or(&none);
+        self.write(&Edit { added: (0..rows.rows() as u32).collect(), ..Edit::default() }, rows, None)
+    }
+
+    /// Works out what `delivery` changes. Rows that are `skipped` play no part.
+    pub fn diff(&mut self, delivery: &Delivery, policy: Policy, skipped: Vec<bool>, gone: &Gone) -> Result<Diff> {
+        self.open_files()?;
+        self.index = self.load_index(delivery.shape)?;
+        Diff::new(&self.rows, &self.index, delivery, policy, skipped, gone)
+    }
+
+    /// What the children of a table that was diffed under `gone` may lose.
+    pub fn gone_below(&self, diff: &Diff, delivery: &Delivery, gone: &Gone) -> Gone {
+        let old_key = |row: &u32| index::locate(&self.index, *row).0;
+        match gone {
+            Gone::Except(_) => Gone::Except(diff.retained.iter().map(old_key).collect()),
+            Gone::Under(_) => {
+                let accepted = delivery.fingerprints.keys.iter().zip(&diff.skipped).filter(|(_, skipped)| !**skipped);
+                Gone::Under(accepted.map(|(key, _)| *key).chain(diff.deletes.iter().map(old_key)).collect())
+            }
+        }
+    }
+
+    /// Writes the files that carry out `diff`. `None` if the table is to stay as it is.
+    pub fn apply(self, diff: &Diff, delivery: &Delivery, policy: Policy) -> Result<Option<(Table, TableChange)>> {
+        let edit = match policy.silver_type {
+            SilverType::Scd2 => history::edit(diff, &self.rows, delivery, policy)?,
+            _ => Edit::new(diff, &self.rows, delivery, policy)?,
+        };
+        self.write(&edit, delivery.rows, Some(delivery))
+    }
+}

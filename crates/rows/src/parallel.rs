@@ -1,0 +1,39 @@
+use std::sync::{
+    LazyLock,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use headwater_spec::Result;
+
+/// How many threads share a load: one more than the cores, since one is often waiting for the disk.
+/// The cap bounds memory, as each thread holds a chunk.
+pub fn threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(16) + 1);
+    *THREADS
+}
+
+/// Maps `items` on all threads, keeping their order. The first failure stops the rest.
+pub fn parallel_map<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let work = || {
+        let mut done = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Relaxed);
+            let Some(item) = items.get(index).filter(|_| !failed.load(Relaxed)) else { return done };
+            done.push((index, map(item).inspect_err(|_| failed.store(true, Relaxed))));
+        }
+    };
+    let mut results = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads().min(items.len())).map(|_| scope.spawn(work)).collect();
+        let mut results = work();
+        results.extend(
+            helpers
+                .into_iter()
+                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
+        results
+    });
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}

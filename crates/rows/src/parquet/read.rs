@@ -1,0 +1,220 @@
+use std::{
+    collections::HashMap,
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use arrow::{
+    array::{ArrayRef, RecordBatch, new_empty_array, new_null_array},
+    compute::{CastOptions, cast_with_options, concat_batches},
+    datatypes::{Field, FieldRef, Schema},
+};
+use headwater_formats::SharedFile;
+use headwater_spec::{Context, Result};
+use parquet::{
+    arrow::{
+        ArrowSchemaConverter, ProjectionMask,
+        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection},
+    },
+    file::reader::ChunkReader,
+};
+
+use super::encode::{Chunk, ChunkData};
+use crate::parallel_map;
+
+/// A table's Parquet file. It is opened for each read, so that a table may have any number of them.
+pub struct DataFile {
+    pub path: PathBuf,
+    metadata: ArrowReaderMetadata,
+    positions: HashMap<String, usize>,
+}
+
+fn open(path: &Path) -> Result<SharedFile> {
+    File::open(path).and_then(SharedFile::new).context(format_args!("open {}", path.display()))
+}
+
+impl DataFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let metadata =
+            ArrowReaderMetadata::load(&open(path)?, options).context(format_args!("read {}", path.display()))?;
+        let positions = metadata
+            .schema()
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(position, field)| (field.name().clone(), position))
+            .collect();
+        Ok(Self { path: path.to_owned(), metadata, positions })
+    }
+
+    pub fn has(&self, field: &Field) -> bool {
+        self.positions.contains_key(field.name())
+    }
+
+    /// Whether the file holds the column under another type.
+    pub fn differs_in(&self, field: &Field) -> bool {
+        self.positions
+            .get(field.name())
+            .is_some_and(|&position| self.metadata.schema().field(position).data_type() != field.data_type())
+    }
+
+    /// Some rows of a group, or all, as `fields`. A column that the file lacks is null, and one of another type is cast.
+    fn read(
+        &self,
+        group: usize,
+        fields: &[FieldRef],
+        rows: Option<impl Iterator<Item = usize>>,
+    ) -> Result<RecordBatch> {
+        let failed = format!("read {}", self.path.display());
+        let total = self.metadata.metadata().row_group(group).num_rows() as usize;
+        let selection = rows.map(|rows| RowSelection::from_consecutive_ranges(rows.map(|row| row..row + 1), total));
+        let length = selection.as_ref().map_or(total, RowSelection::row_count);
+        let mut positions: Vec<usize> =
+            fields.iter().filter_map(|field| self.positions.get(field.name()).copied()).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        let mut stored = None;
+        if length > 0 && !positions.is_empty() {
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.path)?, self.metadata.clone())
+                    .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), positions.iter().copied()))
+                    .with_row_groups(vec![group])
+                    .with_batch_size(length);
+            if let Some(selection) = selection {
+                builder = builder.with_row_selection(selection);
+            }
+            let mut reader = builder.build().context(&failed)?;
+            let schema = arrow::array::RecordBatchReader::schema(&reader);
+            let batches: Vec<RecordBatch> = reader.by_ref().collect::<Result<_, _>>().context(&failed)?;
+            stored = Some(concat_batches(&schema, &batches).context(&failed)?);
+        }
+        let column = |field: &FieldRef| -> Result<ArrayRef> {
+            let position = self.positions.get(field.name()).and_then(|position| positions.binary_search(position).ok());
+            match stored.as_ref().zip(position) {
+                Some((stored, position)) => cast_with_options(
+                    stored.column(position),
+                    field.data_type(),
+                    &CastOptions { safe: false, ..Default::default() },
+                )
+                .context(&failed),
+                None => Ok(new_null_array(field.data_type(), length)),
+            }
+        };
+        crate::batch(
+            length,
+            fields.iter().map(|field| Ok((field.name().as_str(), column(field)?))).collect::<Result<Vec<_>>>()?,
+        )
+    }
+
+    /// A column's encoded bytes, if they can stand in a file of ours as they are.
+    fn splice(&self, source: &SharedFile, group: usize, field: &FieldRef) -> parquet::errors::Result<Option<Chunk>> {
+        let plain = Field::new(field.name(), field.data_type().clone(), true);
+        let wanted = ArrowSchemaConverter::new().convert(&Schema::new(vec![plain.clone()]))?.column(0);
+        let columns = self.metadata.metadata().row_group(group).columns();
+        let Some(column) = self.positions.get(field.name()).and_then(|&position| columns.get(position)) else {
+            return Ok(None);
+        };
+        if *column.column_descr() != *wanted {
+            return Ok(None);
+        }
+        let (start, length) = column.byte_range();
+        let rebased = column.clone().into_builder().set_data_page_offset(column.data_page_offset() - start as i64);
+        let metadata = rebased.set_dictionary_page_offset(column.dictionary_page_offset().map(|_| 0)).build()?;
+        Ok(Some(Chunk {
+            field: plain.into(),
+            data: ChunkData::Stored(source.get_bytes(start, length as usize)?, Box::new(metadata)),
+        }))
+    }
+}
+
+/// A row group of a [`RowSet`].
+pub struct GroupPlace {
+    pub file: usize,
+    group: usize,
+    pub rows: Range<u32>,
+    pub bytes: u64,
+}
+
+/// Files whose rows are numbered straight through. Lists of row numbers are always in ascending order.
+#[derive(Default)]
+pub struct RowSet {
+    pub files: Vec<DataFile>,
+    pub groups: Vec<GroupPlace>,
+}
+
+impl RowSet {
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        let files: Vec<DataFile> = paths.iter().map(|path| DataFile::open(path)).collect::<Result<_>>()?;
+        let mut groups = Vec::new();
+        let mut start = 0u32;
+        for (file, data) in files.iter().enumerate() {
+            for (group, metadata) in data.metadata.metadata().row_groups().iter().enumerate() {
+                let end = u32::try_from(i64::from(start) + metadata.num_rows()).ok().filter(|&end| end < u32::MAX);
+                let end = end.ok_or("it has more rows than the limit of 4 billion").context("change the table")?;
+                groups.push(GroupPlace { file, group, rows: start..end, bytes: metadata.compressed_size() as u64 });
+                start = end;
+            }
+        }
+        Ok(Self { files, groups })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.groups.last().map_or(0, |group| group.rows.end as usize)
+    }
+
+    /// The groups of one file.
+    pub fn groups_of(&self, file: usize) -> &[GroupPlace] {
+        &self.groups[self.groups.partition_point(|group| group.file < file)
+            ..self.groups.partition_point(|group| group.file <= file)]
+    }
+
+    /// The rows of a group that are among `rows`, or all of it.
+    pub fn read_group(&self, group: &GroupPlace, fields: &[FieldRef], rows: Option<&[u32]>) -> Result<RecordBatch> {
+        let rows = rows.map(|rows| &rows[group.within(rows)]).filter(|rows| rows.len() < group.rows.len());
+        self.files[group.file].read(
+            group.group,
+            fields,
+            rows.map(|rows| rows.iter().map(|row| (row - group.rows.start) as usize)),
+        )
+    }
+
+    /// Reads `rows` a group at a time, in parallel, and maps each batch.
+    pub fn map<R: Send>(
+        &self,
+        fields: &[FieldRef],
+        rows: &[u32],
+        map: impl Fn(RecordBatch) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let touched: Vec<&GroupPlace> = self.groups.iter().filter(|group| !group.within(rows).is_empty()).collect();
+        parallel_map(&touched, |group| map(self.read_group(group, fields, Some(rows))?))
+    }
+
+    pub fn read(&self, fields: &[FieldRef], rows: &[u32]) -> Result<RecordBatch> {
+        let none =
+            crate::batch(0, fields.iter().map(|field| (field.name().as_str(), new_empty_array(field.data_type()))))?;
+        concat_batches(none.schema_ref(), &self.map(fields, rows, Ok)?).context("gather rows")
+    }
+
+    /// A whole group's chunks for those of `fields` that its file has, encoded again only where their type has changed.
+    pub fn chunks(&self, group: &GroupPlace, fields: &[FieldRef]) -> Result<Vec<Chunk>> {
+        let file = &self.files[group.file];
+        let source = open(&file.path)?;
+        let chunk = |field: &FieldRef| match file
+            .splice(&source, group.group, field)
+            .context(format_args!("read {}", file.path.display()))?
+        {
+            Some(chunk) => Ok(chunk),
+            None => Chunk::encode(field.name(), self.read_group(group, std::slice::from_ref(field), None)?.column(0)),
+        };
+        fields.iter().filter(|field| file.has(field)).map(chunk).collect()
+    }
+}
+
+impl GroupPlace {
+    /// The part of `rows` that lies in the group.
+    pub fn within(&self, rows: &[u32]) -> Range<usize> {
+        rows.partition_point(|&row| row < self.rows.start)..rows.partition_point(|&row| row < self.rows.end)
+    }
+}

@@ -1,0 +1,246 @@
+use std::{path::PathBuf, str::FromStr};
+
+use chrono_tz::Tz;
+use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Error, ReadOptions, Result, Settings, Variables, check::text_type, names};
+
+/// A Headwater project.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Headwater project")]
+pub(crate) struct ProjectFile {
+    /// The project's name. SQL knows bronze as `10_<name>` and silver as `20_<name>`.
+    pub name: Name,
+    /// The lake's folder, relative to this file. Default: lake.
+    pub lake: Option<String>,
+    /// The time zone of times that name none, like Europe/Stockholm. Default: UTC.
+    pub timezone: Option<TimeZone>,
+    /// More files of `sources` and `entities`, as paths or globs.
+    #[serde(default)]
+    #[expect(dead_code, reason = "read before the rest, so that problems in included files are reported too")]
+    pub include: Vec<Glob>,
+    /// Other names for the lake's folders.
+    #[serde(default)]
+    pub zones: Zones,
+    /// How many entities load at once. Default: the number of cores, at most 4.
+    #[schemars(range(min = 1, max = 256))]
+    pub max_workers: Option<usize>,
+    /// Defaults for every entity.
+    #[serde(default)]
+    #[expect(dead_code, reason = "laid under each entity's settings before they are deserialised")]
+    pub settings: Settings,
+    /// The systems that data comes from.
+    #[serde(default)]
+    #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
+    pub sources: Vec<SourceEntry>,
+    /// The tables to load.
+    #[serde(default)]
+    #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
+    pub entities: Vec<EntityEntry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SourceEntry {
+    pub name: Name,
+    #[serde(rename = "type")]
+    pub kind: SourceKind,
+    /// Defaults for the source's entities.
+    #[serde(default)]
+    pub config: FileConfig,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct EntityEntry {
+    /// The name of the entity's tables.
+    pub name: Name,
+    pub description: Option<String>,
+    pub source: SourceUse,
+    #[serde(default)]
+    pub settings: Settings,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SourceUse {
+    /// The name of one of the `sources`.
+    #[expect(dead_code, reason = "looked up before the entity is deserialised")]
+    pub name: String,
+    /// Laid over the source's `config`.
+    #[serde(default)]
+    pub config: FileConfig,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceKind {
+    /// Files in `staging/<entity>/`, beside the project file.
+    Staging,
+    /// Files in any folder of this machine.
+    Local,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FileConfig {
+    /// A folder or a file. An entity's path is relative to its source's.
+    pub path: Option<String>,
+    /// A part of the name, or a glob if it has `*`. A glob with `/` looks into subfolders.
+    pub file_name: Option<Glob>,
+    /// Whether several files are the parts of one snapshot or successive ones.
+    pub batch: Option<Batching>,
+    /// Nothing is loaded until a file of this name is in the folder.
+    pub ready_file: Option<String>,
+    /// Nothing is loaded until every file has been left alone for this long.
+    pub settle_seconds: Option<u32>,
+    pub read: ReadOptions,
+    /// Another spelling of `read`.
+    #[schemars(extend("x-same-as" = "read"))]
+    spark_read_options: Option<ReadOptions>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Batching {
+    /// The files are the parts of one batch.
+    Together,
+    /// Each new file is a batch, in name order.
+    PerFile,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Zones {
+    pub landing: Option<Name>,
+    pub raw: Option<Name>,
+    pub bronze: Option<Name>,
+    pub silver: Option<Name>,
+    pub quarantine: Option<Name>,
+    pub system: Option<Name>,
+}
+
+impl Zones {
+    /// Each zone's own name with the name of its folder.
+    pub fn folders(&self) -> [(&'static str, &str); 6] {
+        [
+            ("landing", &self.landing),
+            ("raw", &self.raw),
+            ("bronze", &self.bronze),
+            ("silver", &self.silver),
+            ("quarantine", &self.quarantine),
+            ("system", &self.system),
+        ]
+        .map(|(zone, folder)| (zone, folder.as_ref().map_or(zone, |name| name.0.as_str())))
+    }
+}
+
+/// A name that is safe as a folder and in SQL.
+#[derive(Clone, Debug)]
+pub struct Name(pub String);
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let valid = (1..=100).contains(&text.len())
+            && text.starts_with(char::is_alphanumeric)
+            && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
+        valid.then(|| Self(text.to_owned())).ok_or_else(|| {
+            Error::definition(format!("`{text}` cannot be a name"))
+                .remedy("use up to 100 letters, digits, `_` and `-`, starting with a letter or a digit")
+        })
+    }
+}
+text_type!(Name, "name");
+
+pub(crate) struct TimeZone(pub Tz);
+
+impl FromStr for TimeZone {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let zones = || chrono_tz::TZ_VARIANTS.iter();
+        zones().find(|zone| zone.name().eq_ignore_ascii_case(text)).map(|zone| Self(*zone)).ok_or_else(|| {
+            let remedy = match names::closest(text, zones().map(|zone| zone.name())) {
+                Some(name) => format!("did you mean `{name}`?"),
+                None => "use an IANA name, such as Europe/Stockholm".to_owned(),
+            };
+            Error::definition(format!("unknown time zone `{text}`")).remedy(remedy)
+        })
+    }
+}
+text_type!(TimeZone, "time-zone");
+
+/// A pattern for paths, in any letter case. Without `*`, it is a part of the name.
+#[derive(Clone, Debug)]
+pub struct Glob {
+    pub text: String,
+    matcher: Option<GlobMatcher>,
+}
+
+impl Glob {
+    pub fn matches(&self, path: &str) -> bool {
+        match &self.matcher {
+            Some(matcher) => matcher.is_match(path),
+            None => path.to_lowercase().contains(&self.text.to_lowercase()),
+        }
+    }
+
+    /// How many folder levels a match can span.
+    pub fn depth(&self) -> usize {
+        if self.text.contains("**") { usize::MAX } else { self.text.split('/').count() }
+    }
+}
+
+impl FromStr for Glob {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let build = || GlobBuilder::new(text).literal_separator(true).case_insensitive(true).build();
+        let glob = text.contains('*').then(build).transpose().map_err(Error::definition)?;
+        Ok(Self { text: text.to_owned(), matcher: glob.map(|glob| glob.compile_matcher()) })
+    }
+}
+text_type!(Glob, "glob");
+
+/// A project with its includes, variables and defaults worked in.
+#[derive(Clone)]
+pub struct Project {
+    pub name: String,
+    /// The folder of the project file.
+    pub root: PathBuf,
+    pub lake: PathBuf,
+    pub timezone: Tz,
+    pub zones: Zones,
+    pub max_workers: Option<usize>,
+    pub entities: Vec<Entity>,
+    pub variables: Variables,
+}
+
+impl Project {
+    /// Finds an entity by name, in any letter case.
+    pub fn entity(&self, name: &str) -> Result<&Entity> {
+        self.entities.iter().find(|entity| entity.name.to_lowercase() == name.to_lowercase()).ok_or_else(|| {
+            Error::definition(format!("the project has no entity `{name}`"))
+                .remedy(names::suggest(name, self.entities.iter().map(|entity| entity.name.as_str())))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entity {
+    pub name: String,
+    pub description: Option<String>,
+    pub source: String,
+    pub kind: SourceKind,
+    /// The source's folder.
+    pub source_root: PathBuf,
+    /// The entity's folder or file.
+    pub path: PathBuf,
+    pub config: FileConfig,
+    pub settings: Settings,
+}

@@ -1,0 +1,156 @@
+//! Rules that span several keys of a project.
+
+use crate::{
+    Batching, DataType, Entity, Error, Mask, Normalization, SilverType, SourceKind,
+    names::{self, SEPARATOR, is_within, reference},
+    project::ProjectFile,
+    yaml::Node,
+};
+
+pub(crate) fn check_project(file: &ProjectFile, node: &Node) -> Vec<Error> {
+    let mut problems = Vec::new();
+    if file.lake.as_ref().is_some_and(|lake| lake.contains("://")) {
+        let problem = node.nearest(&["lake"]).error("this build keeps the lake in a folder, not at a URL");
+        problems.push(problem.remedy("give the path of a folder"));
+    }
+    let folders = file.zones.folders();
+    for (index, (zone, folder)) in folders.iter().enumerate() {
+        if let Some((other, _)) = folders[..index].iter().find(|(_, taken)| taken.eq_ignore_ascii_case(folder)) {
+            problems
+                .push(node.nearest(&["zones", zone]).error(format!("{zone} and {other} share the folder `{folder}`")));
+        }
+    }
+    problems
+}
+
+/// No entity may have a name that another's child table could take.
+pub(crate) fn check_table_names(entities: &[(Entity, &Node)]) -> Vec<Error> {
+    let parents = entities.iter().filter(|(entity, _)| entity.settings.normalization != Normalization::Single);
+    let clashes = parents.flat_map(|(parent, _)| {
+        let prefix = format!("{}{SEPARATOR}", parent.name.to_lowercase());
+        entities.iter().filter(move |(entity, _)| entity.name.to_lowercase().starts_with(&prefix)).map(
+            |(entity, node)| {
+                let message = format!("`{}` could also be a child table of `{}`", entity.name, parent.name);
+                node.nearest(&["name"]).error(message).remedy("use a single underscore")
+            },
+        )
+    });
+    clashes.collect()
+}
+
+pub(crate) fn check_entity(entity: &Entity, node: &Node) -> Vec<Error> {
+    let mut rules = Rules { entity, node, problems: Vec::new() };
+    rules.source();
+    rules.silver_type();
+    rules.identifying_columns();
+    rules.fields();
+    rules.problems
+}
+
+struct Rules<'a> {
+    entity: &'a Entity,
+    node: &'a Node,
+    problems: Vec<Error>,
+}
+
+impl Rules<'_> {
+    fn report(&mut self, path: &[&str], message: impl std::fmt::Display, remedy: impl std::fmt::Display) {
+        self.problems.push(self.node.nearest(path).error(message).remedy(remedy));
+    }
+
+    fn source(&mut self) {
+        let config = &self.entity.config;
+        if self.entity.kind == SourceKind::Local && config.path.is_none() {
+            self.report(&["source"], "a local source needs a `path`", "set `config.path` on the source or the entity");
+        }
+        if config.path.as_ref().is_some_and(|path| path.contains('*')) {
+            self.report(&["source", "config", "path"], "`path` is not a pattern", "put the glob in `file_name`");
+        }
+        let patterns = config.path.iter().chain(config.file_name.as_ref().map(|glob| &glob.text));
+        if patterns.into_iter().any(|text| text.contains("[__")) {
+            self.report(&["source", "config", "path"], "this build has no time tokens", "use a variable: ${DAY}");
+        }
+        let read = &config.read;
+        let at = |key| ["source", "config", "read", key];
+        if read.decimal_separator.is_some_and(|mark| !matches!(mark.0, Some(b'.' | b','))) {
+            self.report(&at("decimal_separator"), "`decimal_separator` is not valid", "write \".\" or \",\"");
+        }
+        let quote = read.quote.map_or(Some(b'"'), |quote| quote.0);
+        if read.delimiter.is_some_and(|delimiter| delimiter.0.is_none() || delimiter.0 == quote) {
+            self.report(&at("delimiter"), "`delimiter` is empty or the same as the quote", "choose another character");
+        }
+    }
+
+    fn silver_type(&mut self) {
+        let settings = &self.entity.settings;
+        let silver_type = settings.silver_type();
+        if settings.keys.is_empty() && !matches!(silver_type, SilverType::Append | SilverType::Replace) {
+            let message = format!("silver_type {silver_type} needs `keys`");
+            self.report(&["settings", "silver_type"], message, "add `keys`, or use append or replace");
+        }
+        if settings.valid_from.is_some() && (settings.keys.is_empty() || silver_type == SilverType::Append) {
+            let remedy = "add `keys` and use a silver_type other than append, or remove it";
+            self.report(&["settings", "valid_from"], "`valid_from` has no rows of one key to choose between", remedy);
+        }
+        if self.entity.config.batch == Some(Batching::Together) && !silver_type.is_whole() {
+            let message = format!("{silver_type} takes new files one by one, not together");
+            self.report(&["source", "config", "batch"], message, "remove `batch`, or use a snapshot");
+        }
+        for (path, child) in &settings.children {
+            if settings.normalization == Normalization::Single {
+                self.report(&["settings", "children"], "there are no child tables", "set `normalization: lists`");
+            } else if child.valid_from.is_some() && child.keys.is_empty() {
+                self.report(&["settings", "children", path], "`valid_from` needs `keys`", "add the child's `keys`");
+            }
+        }
+    }
+
+    /// Keys and `valid_from` must reach the table, and still tell rows apart.
+    fn identifying_columns(&mut self) {
+        let settings = &self.entity.settings;
+        let keys = settings.keys.iter().map(|key| ("keys", key.clone()));
+        let of_children = settings.children.iter().flat_map(|(path, child)| {
+            child.keys.iter().map(move |key| ("children", format!("{path}{SEPARATOR}{key}")))
+        });
+        for (setting, name) in
+            keys.chain(of_children).chain(settings.valid_from.iter().map(|name| ("valid_from", name.clone())))
+        {
+            let is_alias =
+                |alias: &Option<String>| alias.as_ref().is_some_and(|alias| reference(alias) == reference(&name));
+            let aliased = settings.fields.iter().find(|(_, field)| is_alias(&field.alias)).map(|(source, _)| source);
+            let derived = settings.substitutions.iter().find(|each| is_alias(&each.alias)).map(|each| &each.column);
+            let spellings = [reference(&name), reference(aliased.or(derived).unwrap_or(&name))];
+            let covers = |listed: &String| spellings.iter().any(|path| is_within(path, &reference(listed)));
+            let at = ["settings", setting];
+            if settings.exclude.iter().any(covers) {
+                self.report(&at, format!("`{name}` is in `{setting}` but is excluded"), "take it out of `exclude`");
+            } else if !settings.select.is_empty() && !settings.select.iter().any(covers) {
+                self.report(&at, format!("`{name}` is in `{setting}` but is not selected"), "add it to `select`");
+            }
+            let mask = settings.fields.iter().find_map(|(path, field)| field.mask.filter(|_| covers(path)));
+            if mask.is_some() && setting == "valid_from" {
+                self.report(&at, format!("`{name}` is masked, so it cannot order rows"), "remove its mask");
+            } else if mask.is_some_and(|mask| mask != Mask::Hash) {
+                let message = format!("the mask on the key `{name}` would make different rows look the same");
+                self.report(&at, message, "use `mask: hash`, which still tells them apart");
+            }
+        }
+    }
+
+    fn fields(&mut self) {
+        let settings = &self.entity.settings;
+        let mut paths = std::collections::HashSet::new();
+        for (name, field) in &settings.fields {
+            let at = ["settings", "fields", name];
+            if !paths.insert(reference(name)) {
+                self.report(&at, format!("`{name}` is in `fields` twice"), "join the two; letter case is ignored");
+            }
+            if field.alias.as_ref().is_some_and(|alias| names::clean(alias).is_empty()) {
+                self.report(&at, "`alias` is blank", "give a name, or remove it");
+            }
+            if field.data_type == Some(DataType::Json) && field.alias.is_some() {
+                self.report(&at, "a json field becomes several columns", "put `alias` on those, as in `cell__a`");
+            }
+        }
+    }
+}
