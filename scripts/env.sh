@@ -11,3 +11,12 @@ use_python_tools() {
     fi
     export PATH="$cache/venv/bin:$PATH"
 }
+
+# Installs a Debian package if the program of the same name is missing.
+need_program() {
+    command -v "$1" >/dev/null && return
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update --quiet
+    "${as_root[@]}" apt-get install --yes --quiet "$1"
+}

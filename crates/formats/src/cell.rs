@@ -1,5 +1,8 @@
 //! Untyped values, as spans of a chunk's bytes.
 
+/// The room that [`Store::copy`] needs past what it appends, if it is not to grow its buffer.
+pub const SPARE_BYTES: usize = 64;
+
 /// What a reader knows about a value before it is typed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -84,6 +87,24 @@ impl<'a> Store<'a> {
             return Cell::new(kind, offset, bytes.len());
         }
         self.write(kind, |out| out.extend_from_slice(bytes))
+    }
+
+    /// Appends `bytes`. Copying a fixed length from the chunk and dropping the excess beats a copy whose length varies.
+    #[inline(always)]
+    pub fn copy(&self, bytes: &[u8], out: &mut Vec<u8>) {
+        let offset = bytes.as_ptr().addr().wrapping_sub(self.input.as_ptr().addr());
+        match self
+            .input
+            .get(offset..)
+            .and_then(<[u8]>::first_chunk::<SPARE_BYTES>)
+            .filter(|_| bytes.len() <= SPARE_BYTES)
+        {
+            Some(block) => {
+                out.extend_from_slice(block);
+                out.truncate(out.len() - SPARE_BYTES + bytes.len());
+            }
+            None => out.extend_from_slice(bytes),
+        }
     }
 
     /// A cell for whatever `write` appends.

@@ -59,8 +59,20 @@ fn below_title(rows: &[SampleRow], first: usize, expected: &BTreeSet<String>) ->
     None
 }
 
-/// Says that rows above the header were passed over, unless the user asked for it.
-pub fn report_title(rows: &[SampleRow], header: usize, line: u64, layout: &Layout, file: &FileContext) {
+/// Says what was assumed about the header, unless the user has said it.
+pub fn report(rows: &[SampleRow], header: usize, line: u64, layout: &Layout, file: &FileContext) {
+    let pattern = |row: &SampleRow| row.iter().map(|cell| is_data(cell)).collect::<Vec<_>>();
+    let looks_like_data = pattern(&rows[header]).contains(&true)
+        && rows.get(header + 1).is_none_or(|next| pattern(next) == pattern(&rows[header]));
+    if layout.read.header.is_none() && looks_like_data {
+        let notice = Error::data("this row was taken as the header, but it looks like data");
+        layout.notice(
+            notice
+                .in_file(&file.name)
+                .at_line(line)
+                .remedy("set `header` under `read` to false, or to true if it is the header"),
+        );
+    }
     if layout.read.skip_rows.is_none() && rows[..header].iter().any(|row| filled(row) > 0) {
         let notice = Error::data("the header is here, so the rows above it were passed over as a title");
         layout

@@ -27,6 +27,6 @@ mod xml;
 pub use block::{Fault, Piece, TablePiece, Unparsed};
 pub use layout::{ColumnInfo, ColumnMemory, Layout, Memory, Settled, TableInfo};
 pub use parquet_file::SharedFile;
-pub use reader::{Chunk, Input, Reader, file_type};
+pub use reader::{Chunk, Input, Reader, file_type, is_packed};
 pub use tape::write_json_string;
 pub use typing::{arrow_type, constant_from_text, data_type_of, is_widening};

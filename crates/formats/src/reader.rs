@@ -64,6 +64,10 @@ pub fn file_type(name: &str, read: &ReadOptions) -> Option<FileType> {
     read.file_type.or_else(|| packing(name).0.rsplit_once('.')?.1.parse().ok())
 }
 
+pub fn is_packed(name: &str) -> bool {
+    packing(name).1 != Packing::None
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Packing {
     None,

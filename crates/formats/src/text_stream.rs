@@ -37,7 +37,9 @@ pub struct TextStream<'a> {
     source: Box<dyn Read + Send + 'a>,
     /// Absent for UTF-8, which is checked later and in parallel.
     decoder: Option<encoding_rs::Decoder>,
-    buffer: Vec<u8>,
+    /// The buffer is what follows `start`.
+    held: Vec<u8>,
+    start: usize,
     ended: bool,
     /// The line and the offset in the text at which `buffer` starts.
     line: u64,
@@ -55,7 +57,7 @@ impl<'a> TextStream<'a> {
         let encoding = Encoding::for_bom(&head).map(|(encoding, _)| encoding).or_else(|| charset(&head));
         let decoder = encoding.filter(|&encoding| encoding != UTF_8).map(Encoding::new_decoder_without_bom_handling);
         let source = Box::new(io::Cursor::new(head).chain(source));
-        let mut stream = Self { source, decoder, buffer: Vec::new(), ended: false, line: 1, offset: 0 };
+        let mut stream = Self { source, decoder, held: Vec::new(), start: 0, ended: false, line: 1, offset: 0 };
         while stream.fill(3)?.starts_with("\u{feff}".as_bytes()) {
             stream.skip(3);
         }
@@ -63,7 +65,7 @@ impl<'a> TextStream<'a> {
     }
 
     pub fn buffer(&self) -> &[u8] {
-        &self.buffer
+        &self.held[self.start..]
     }
 
     /// Whether the buffer holds all that is left of the file.
@@ -82,47 +84,55 @@ impl<'a> TextStream<'a> {
 
     /// Reads until the buffer holds `length` bytes or the file ends.
     pub fn fill(&mut self, length: usize) -> Result<&[u8]> {
-        while !self.ended && self.buffer.len() < length {
-            let wanted = length - self.buffer.len();
+        while !self.ended && self.buffer().len() < length {
+            self.held.drain(..std::mem::take(&mut self.start));
+            let wanted = length - self.held.len();
             let mut source = self.source.by_ref().take(wanted as u64);
             let Some(decoder) = &mut self.decoder else {
-                self.buffer.reserve_exact(wanted);
-                self.ended = source.read_to_end(&mut self.buffer).map_err(read_error)? < wanted;
+                self.held.reserve_exact(wanted);
+                self.ended = source.read_to_end(&mut self.held).map_err(read_error)? < wanted;
                 continue;
             };
             let mut raw = Vec::new();
             self.ended = source.read_to_end(&mut raw).map_err(read_error)? < wanted;
-            let start = self.buffer.len();
+            let start = self.held.len();
             let room = decoder.max_utf8_buffer_length_without_replacement(raw.len()).unwrap_or(0);
-            self.buffer.resize(start + room, 0);
+            self.held.resize(start + room, 0);
             let (result, _, written) =
-                decoder.decode_to_utf8_without_replacement(&raw, &mut self.buffer[start..], self.ended);
-            self.buffer.truncate(start + written);
+                decoder.decode_to_utf8_without_replacement(&raw, &mut self.held[start..], self.ended);
+            self.held.truncate(start + written);
             if result != DecoderResult::InputEmpty {
-                return Err(wrong_charset(decoder.encoding()).at_line(self.line + count_lines(&self.buffer)));
+                return Err(wrong_charset(decoder.encoding()).at_line(self.line + count_lines(&self.held)));
             }
         }
-        Ok(&self.buffer)
+        Ok(self.buffer())
     }
 
     /// Doubles the buffer, for a record that does not fit.
     pub fn grow(&mut self) -> Result<()> {
-        if self.buffer.len() >= limits::MAX_RECORD_BYTES {
+        if self.buffer().len() >= limits::MAX_RECORD_BYTES {
             return Err(limits::record_too_large().at_line(self.line));
         }
-        self.fill((self.buffer.len() * 2).clamp(16, limits::MAX_RECORD_BYTES)).map(drop)
+        self.fill((self.buffer().len() * 2).clamp(16, limits::MAX_RECORD_BYTES)).map(drop)
     }
 
     pub fn take(&mut self, length: usize) -> TextRun {
-        let rest = self.buffer.split_off(length);
-        let run = TextRun { bytes: std::mem::replace(&mut self.buffer, rest), first_line: self.line };
-        self.line += count_lines(&run.bytes);
-        self.offset += length as u64;
-        run
+        let (first_line, start) = (self.line, self.start);
+        self.skip(length);
+        // The shorter part is the one that is copied.
+        if length < self.buffer().len() {
+            return TextRun { bytes: self.held[start..self.start].to_vec(), first_line };
+        }
+        let rest = self.held.split_off(std::mem::take(&mut self.start));
+        let mut bytes = std::mem::replace(&mut self.held, rest);
+        bytes.drain(..start);
+        TextRun { bytes, first_line }
     }
 
     pub fn skip(&mut self, length: usize) {
-        self.take(length);
+        self.line += count_lines(&self.buffer()[..length]);
+        self.offset += length as u64;
+        self.start += length;
     }
 
     /// Passes over the text before `offset`.
@@ -143,7 +153,7 @@ impl<'a> TextStream<'a> {
     pub fn next_run(&mut self, length: usize, last_end: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<TextRun>> {
         self.fill(length)?;
         loop {
-            match if self.ended { Some(self.buffer.len()) } else { last_end(&self.buffer) } {
+            match if self.ended { Some(self.buffer().len()) } else { last_end(self.buffer()) } {
                 Some(0) => return Ok(None),
                 Some(end) => return Ok(Some(self.take(end))),
                 None => self.grow()?,

@@ -74,7 +74,7 @@ impl XlsxFile {
         let mut body = u64::MAX;
         if let Some(start) = header::find(&sample, layout) {
             let names = (layout.read.header != Some(false)).then(|| sample[start].as_slice());
-            header::report_title(&sample, start, lines[start], layout, &file);
+            header::report(&sample, start, lines[start], layout, &file);
             keys = header::keys(names, width);
             body = lines[start] + u64::from(names.is_some());
         }
@@ -175,7 +175,7 @@ fn to_cell(value: &DataRef, store: &mut Store) -> Cell {
         DataRef::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => {
             shown(Kind::Literal, &(*number as i64))
         }
-        DataRef::Float(number) => store.put(Kind::Literal, ryu::Buffer::new().format(*number).as_bytes()),
+        DataRef::Float(number) => store.put(Kind::Literal, zmij::Buffer::new().format(*number).as_bytes()),
         DataRef::Bool(truth) => shown(Kind::Literal, truth),
         DataRef::DateTime(moment) => shown(Kind::Literal, &spell_moment(moment)),
         DataRef::DateTimeIso(text) => shown(Kind::Literal, &text.strip_suffix("T00:00:00").unwrap_or(text)),

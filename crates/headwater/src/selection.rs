@@ -1,10 +1,10 @@
 //! Which of an entity's files make its next batches.
 
-use std::io::Read;
+use std::{io::Read, os::unix::fs::FileExt};
 
 use headwater_connectors::folder::{SourceFile, name_order};
 use headwater_lake::{Home, Ledger, archive::Tee, manifest::FileRecord};
-use headwater_spec::{Batching, Entity, Error, Result, SilverType};
+use headwater_spec::{Batching, Context, Entity, Error, Result, SilverType};
 
 pub struct NextBatch {
     /// Each with the offset in its text before which it was loaded earlier.
@@ -21,8 +21,21 @@ impl NextBatch {
 }
 
 /// The checksum of a file's first `length` bytes.
-pub fn checksum(file: &SourceFile, length: u64) -> Result<String> {
+fn checksum(file: &SourceFile, length: u64) -> Result<String> {
     Ok(Tee::new(Box::new(file.open()?.take(length)), &file.path, None).finish()?.checksum)
+}
+
+/// Whether a line ends where the file used to. If not, its last row was loaded while it was still being written.
+fn grew_by_whole_rows(file: &SourceFile, old_size: u64) -> Result<bool> {
+    let mut around = [0; 4];
+    let start = old_size.saturating_sub(2);
+    file.open()?.read_at(&mut around, start).context(format_args!("read {}", file.path))?;
+    // In UTF-16, a line end has a zero byte beside it.
+    let (before, after) = around.split_at((old_size - start) as usize);
+    let neighbours = [before.iter().rfind(|&&byte| byte != 0), after.iter().find(|&&byte| byte != 0)];
+    Ok(old_size == 0
+        || headwater_formats::is_packed(&file.name)
+        || neighbours.iter().any(|byte| matches!(byte, Some(b'\n' | b'\r'))))
 }
 
 pub struct Selector<'a> {
@@ -108,6 +121,7 @@ impl Selector<'_> {
         let Some(known) = known.map(|known| &known.record) else { return Ok(NextBatch::of(vec![file])) };
         if let Some(length) = known.text_length.filter(|_| file.size > known.size)
             && checksum(&file, known.size)? == known.checksum
+            && grew_by_whole_rows(&file, known.size)?
         {
             return Ok(NextBatch { files: vec![(file, length)], ..NextBatch::of(Vec::new()) });
         }

@@ -51,8 +51,14 @@ impl<'a> Values<'a> {
             }
             Self::Bit(values) => each(out, values.iter().map(|value| mix(u64::from(value) ^ seed)), visit),
             Self::Bytes(offsets, bytes) => {
-                let texts = offsets.windows(2).map(|ends| &bytes[ends[0] as usize..ends[1] as usize]);
-                each(out, texts.map(|text| mix(xxh3_64(text) ^ seed)), visit)
+                let hash = |ends: &[i32]| match (ends[0] as usize, (ends[1] - ends[0]) as usize) {
+                    (start, length @ ..=SHORT_TEXT) => {
+                        let text = short_text(bytes, start, length);
+                        mix(mix(text as u64 ^ seed) ^ (text >> 64) as u64)
+                    }
+                    (start, length) => mix(xxh3_64(&bytes[start..start + length]) ^ seed),
+                };
+                each(out, offsets.windows(2).map(hash), visit)
             }
         }
     }
@@ -72,6 +78,20 @@ impl<'a> Values<'a> {
             }
         }
     }
+}
+
+/// The longest text that [`short_text`] takes.
+pub(crate) const SHORT_TEXT: usize = 15;
+
+/// A short text and its length as one number. Reading past its end and masking spares a branch on the length.
+#[inline(always)]
+pub(crate) fn short_text(bytes: &[u8], start: usize, length: usize) -> u128 {
+    let block = bytes[start..].first_chunk().copied().unwrap_or_else(|| {
+        let mut block = [0; 16];
+        block[..length].copy_from_slice(&bytes[start..start + length]);
+        block
+    });
+    u128::from_le_bytes(block) & !(u128::MAX << (8 * length)) | (length as u128) << 120
 }
 
 #[inline(always)]
@@ -207,6 +227,9 @@ mod tests {
         let (id, name): (ArrayRef, _) = (Arc::new(Int64Array::from(vec![7])), texts(&[Some("a")]));
         let named = || [("id", &id), ("name", &name)];
         let hashes = (keys(&[Some(&id), Some(&name)], 1)[0], rows(named(), 1)[0], contents(named(), 1)[0]);
-        assert_eq!(format!("{hashes:x?}"), "PIN");
+        assert_eq!(
+            format!("{hashes:x?}"),
+            "(a4c74b331c0822aea923a1ebae7dd1e0, 1c254c7a0ca45c71, ee41a087bc7cde69b05f40ce4a46577e)"
+        );
     }
 }

@@ -43,7 +43,7 @@ impl<'a> CsvFile<'a> {
         let mut body = sample.rows.len();
         if let Some(first) = sample.first {
             let names = (layout.read.header != Some(false)).then(|| sample.rows[first].as_slice());
-            header::report_title(&sample.rows, first, sample.starts[first].1, layout, &file);
+            header::report(&sample.rows, first, sample.starts[first].1, layout, &file);
             keys = header::keys(names, width);
             body = first + usize::from(names.is_some());
         }
@@ -54,7 +54,7 @@ impl<'a> CsvFile<'a> {
             dialect: sample.dialect,
             columns: Arc::new(Columns::bind(keys, file, layout)?),
             // Wide rows need longer chunks to fill a row group.
-            chunk_bytes: opening.chunk_bytes * (width / 64).clamp(1, 3),
+            chunk_bytes: opening.chunk_bytes * (width / 32).clamp(1, 4),
         })
     }
 }

@@ -6,16 +6,14 @@ mod split;
 use std::sync::Arc;
 
 use headwater_spec::{Error, Normalization, Result};
-use jiter::{Jiter, Peek};
 
-use self::parse::Failure;
 pub use self::parse::parse_cell;
+use self::parse::{Failure, Parser};
 use crate::{
     Layout,
     block::{Emit, Typer},
     cell::{Cell, Kind, Store},
     layout::FileContext,
-    limits,
     reader::{Decode, Opening, Splitter},
     scanner::count_lines,
     shred::{DeclaredTypes, Shredder},
@@ -84,30 +82,26 @@ impl<'a> JsonFile<'a> {
     }
 }
 
-/// Whether most of the first lines are each a whole object.
+/// Whether the first line is a whole object, or is broken while most of the next ones are whole.
 fn holds_lines(stream: &mut TextStream) -> Result<bool> {
     while memchr::memchr2(b'\n', b'\r', stream.fill(64 << 10)?).is_none() && !stream.ended() {
         stream.grow()?;
     }
-    let lines = stream
-        .buffer()
-        .split(|byte| matches!(byte, b'\n' | b'\r'))
-        .map(<[u8]>::trim_ascii)
-        .filter(|line| !line.is_empty());
-    let whole: Vec<bool> = lines
-        .take(9)
-        .map(|line| {
-            line.starts_with(b"{") && line.ends_with(b"}") && Jiter::new(line).with_allow_inf_nan().next_skip().is_ok()
-        })
-        .collect();
-    let opens_document = !whole[0] && stream.buffer().starts_with(b"{") && {
-        // A first line that is broken, and not the start of a document, cannot be continued by the second.
-        let mut json = Jiter::new(stream.buffer());
-        json.next_skip().err().is_none_or(|cause| {
-            count_lines(stream.buffer()[..cause.index.min(stream.buffer().len())].trim_ascii_end()) > 1
-        })
+    let head = stream.buffer();
+    let parse = |text| {
+        let mut parser = Parser::new(text);
+        (parser.value(Cell::NULL, &mut Tape::new(Store::new(text)), 0).and_then(|()| parser.end()), parser.at)
     };
-    Ok(whole[0] || (!opens_document && whole.iter().filter(|whole| **whole).count() * 2 >= whole.len()))
+    let lines =
+        head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    let mut whole = lines.take(9).map(|line| line.starts_with(b"{") && parse(line).0.is_ok());
+    if whole.next() == Some(true) {
+        return Ok(true);
+    }
+    let (document, end) = parse(head);
+    let opens_document = document.is_ok() || count_lines(head[..end].trim_ascii_end()) > 1;
+    let (whole, broken): (Vec<bool>, Vec<bool>) = whole.partition(|whole| *whole);
+    Ok(!opens_document && whole.len() > broken.len())
 }
 
 impl Splitter for JsonFile<'_> {
@@ -162,7 +156,7 @@ impl Decode for JsonChunk {
             Records { shredder, emit, bytes: &self.run.bytes, counted: 0, line: self.run.first_line, seen: 0 };
         match self.framing {
             Framing::Lines => records.lines()?,
-            framing => records.framed(framing).or_else(|failure| records.locate(failure))?,
+            framing => records.framed(framing)?,
         }
         if chunk == 0 && records.seen == 1 && matches!(self.framing, Framing::Lines | Framing::Documents) {
             suggest_records(&records.shredder.tape, typer);
@@ -195,17 +189,6 @@ fn suggest_records(tape: &Tape, Typer { layout, file }: Typer) {
     }
 }
 
-enum Stopped {
-    Json(Failure),
-    Other(Error),
-}
-
-impl<T: Into<Failure>> From<T> for Stopped {
-    fn from(failure: T) -> Self {
-        Self::Json(failure.into())
-    }
-}
-
 struct Records<'a, 'e> {
     shredder: Shredder<'a>,
     emit: Emit<'e>,
@@ -224,69 +207,63 @@ impl Records<'_, '_> {
         self.line
     }
 
-    fn locate(&mut self, stopped: Stopped) -> Result<()> {
-        Err(match stopped {
-            Stopped::Json(Failure::Syntax(cause)) => parse::syntax_error(&cause).at_line(self.line_at(cause.index)),
-            Stopped::Json(Failure::TooDeep) => limits::too_deep().at_line(self.line),
-            Stopped::Other(error) => error,
-        })
-    }
-
     fn lines(&mut self) -> Result<()> {
         let bytes = self.bytes;
-        let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
-            let text = bytes[start..end].trim_ascii();
-            start = end + 1;
-            if !text.is_empty() {
+        let mut parser = Parser::new(bytes);
+        parser.by_line = true;
+        while parser.at < bytes.len() {
+            if parser.peek().is_some() {
+                let start = parser.at;
                 self.start_record()?;
-                let mut json = Jiter::new(text).with_allow_inf_nan();
-                let tape = &mut self.shredder.tape;
-                let parsed = json
-                    .peek()
-                    .map_err(Failure::from)
-                    .and_then(|peek| parse::value(&mut json, peek, Cell::NULL, tape, 0));
-                match parsed.and_then(|()| Ok(json.finish()?)) {
-                    Ok(()) => self.add(text, self.line)?,
-                    Err(Failure::Syntax(cause)) => {
-                        self.shredder.unparsed(text, parse::syntax_error(&cause).at_line(self.line))
+                match parser.value(Cell::NULL, &mut self.shredder.tape, 0).and_then(|()| parser.end()) {
+                    Ok(()) => self.add(&bytes[start..parser.at], self.line)?,
+                    Err(Failure::TooDeep) => return Err(Error::from(Failure::TooDeep).at_line(self.line)),
+                    Err(failure) => {
+                        parser.at =
+                            memchr::memchr2(b'\n', b'\r', &bytes[start..]).map_or(bytes.len(), |length| start + length);
+                        self.shredder.unparsed(&bytes[start..parser.at], Error::from(failure).at_line(self.line));
                     }
-                    Err(Failure::TooDeep) => return Err(limits::too_deep().at_line(self.line)),
                 }
             }
-            self.line += u64::from(bytes.get(end..end + 2) != Some(b"\r\n"));
+            parser.at += if bytes[parser.at..].starts_with(b"\r\n") { 2 } else { 1 };
+            self.line += 1;
         }
         Ok(())
     }
 
-    fn framed(&mut self, framing: Framing) -> Result<(), Stopped> {
-        let mut json = Jiter::new(self.bytes).with_allow_inf_nan();
+    fn framed(&mut self, framing: Framing) -> Result<()> {
+        let mut parser = Parser::new(self.bytes);
+        parser.at = usize::from(framing != Framing::Documents);
         loop {
-            let first = self.seen == 0;
-            let mut key = None;
-            let peek = match framing {
-                Framing::Items if first => json.next_array()?,
-                Framing::Items => json.array_step()?,
-                Framing::Members => {
-                    key = if first { json.next_object()? } else { json.next_key()? }.map(str::to_owned);
-                    key.is_some().then(|| json.peek()).transpose()?
-                }
-                _ => json.finish().is_err().then(|| json.peek()).transpose()?,
+            let is_first = self.seen == 0;
+            let more = match framing {
+                Framing::Items => parser.has_member(b']', is_first),
+                Framing::Members => parser.has_member(b'}', is_first),
+                _ => Ok(parser.peek().is_some()),
             };
-            let Some(peek) = peek else { return Ok(()) };
-            let start = json.current_index();
-            let line = self.line_at(start);
-            self.start_record().map_err(Stopped::Other)?;
-            let tape = &mut self.shredder.tape;
-            parse::value(&mut json, peek, Cell::NULL, tape, 0)?;
-            if let Some(key) = key.filter(|_| peek == Peek::Object) {
-                let (name, key) = (tape.store.put(Kind::Text, b"__key"), tape.store.put(Kind::Text, key.as_bytes()));
-                // The record's last member already points here as its next.
-                tape.scalar(name, key);
-                tape.close(0, Kind::Object, tape.tokens[0].value.len() + 1);
+            if !more.map_err(|failure| Error::from(failure).at_line(self.line_at(parser.at)))? {
+                return Ok(());
             }
-            self.add(json.slice_to_current(start), line).map_err(Stopped::Other)?;
+            parser.peek();
+            let (start, line) = (parser.at, self.line_at(parser.at));
+            self.start_record()?;
+            let parsed = Self::parse_record(&mut parser, framing, &mut self.shredder.tape);
+            parsed.map_err(|failure| Error::from(failure).at_line(self.line_at(parser.at)))?;
+            self.add(&self.bytes[start..parser.at], line)?;
         }
+    }
+
+    /// A record that is the member of an object gets its key as the field `__key`.
+    fn parse_record(parser: &mut Parser, framing: Framing, tape: &mut Tape) -> Result<(), Failure> {
+        let key = (framing == Framing::Members).then(|| parser.key(tape)).transpose()?;
+        parser.value(Cell::NULL, tape, 0)?;
+        if let Some(key) = key.filter(|_| tape.tokens[0].value.kind() == Kind::Object) {
+            let name = tape.store.put(Kind::Text, b"__key");
+            // The record's last member already points here as its next.
+            tape.scalar(name, key);
+            tape.close(0, Kind::Object, tape.tokens[0].value.len() + 1);
+        }
+        Ok(())
     }
 
     fn start_record(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
-//! JSON text to tape.
+//! JSON text to tape. Values stay spans of the text, so numbers keep their digits and little is copied.
 
 use headwater_spec::{Error, Result};
-use jiter::{Jiter, JiterError, Peek};
+use wide::u8x16;
 
 use crate::{
     cell::{Cell, Kind, trim},
@@ -9,101 +9,237 @@ use crate::{
     tape::Tape,
 };
 
+/// Why parsing stopped at [`Parser::at`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    Syntax(JiterError),
+    Expected(&'static &'static str),
     TooDeep,
 }
 
-impl From<JiterError> for Failure {
-    fn from(cause: JiterError) -> Self {
-        Self::Syntax(cause)
-    }
-}
-
-pub fn syntax_error(cause: &JiterError) -> Error {
-    Error::data(format!("invalid JSON: {}", cause.error_type))
-        .remedy("correct it; JSON has no comments and no comma after a last item")
-}
-
-/// Appends the next value. Numbers keep their digits exactly.
-#[inline]
-pub fn value(json: &mut Jiter, peek: Peek, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
-    let value = match peek {
-        Peek::String => tape.store.put(Kind::Text, json.known_str()?.as_bytes()),
-        Peek::Object | Peek::Array => return container(json, peek, key, tape, depth),
-        Peek::Null => json.known_null().map(|()| Cell::NULL)?,
-        Peek::True | Peek::False => {
-            let start = json.current_index();
-            json.known_bool(peek)?;
-            tape.store.put(Kind::Literal, json.slice_to_current(start))
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Expected(what) => Error::data(format!("invalid JSON: expected {what}"))
+                .remedy("correct it; JSON has no comments and no comma after a last item"),
+            Failure::TooDeep => limits::too_deep(),
         }
-        _ => tape.store.put(Kind::Literal, json.known_number_bytes(peek)?),
-    };
-    tape.scalar(key, value);
-    Ok(())
+    }
 }
 
-fn container(json: &mut Jiter, peek: Peek, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
-    if depth >= limits::MAX_DEPTH {
-        return Err(Failure::TooDeep);
+/// Reads text that is known to be UTF-8.
+pub struct Parser<'a> {
+    bytes: &'a [u8],
+    pub at: usize,
+    /// A value ends with its line.
+    pub by_line: bool,
+    /// Keys may lack quotes, as in `{a:1, b:2}`.
+    bare_keys: bool,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0, by_line: false, bare_keys: false }
     }
-    let token = tape.open(key);
-    let mut members = 0;
-    if peek == Peek::Object {
-        let mut next = json.known_object()?;
-        while let Some(name) = next {
-            let key = tape.store.put(Kind::Text, name.as_bytes());
-            let peek = json.peek()?;
-            value(json, peek, key, tape, depth + 1)?;
+
+    /// Passes over white space, and gives the next byte.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.bytes.get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
+                b'\n' | b'\r' if self.by_line => return None,
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                control => return Some(control),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    /// Fails unless the text, or the line, ends here.
+    pub fn end(&mut self) -> Result<(), Failure> {
+        self.peek().map_or(Ok(()), |_| Err(Failure::Expected(&"nothing more after the value")))
+    }
+
+    /// Appends the next value.
+    #[inline(always)]
+    pub fn value(&mut self, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
+        let value = match self.peek() {
+            Some(b'"') => self.string(tape)?,
+            Some(open @ (b'{' | b'[')) => return self.container(open, key, tape, depth),
+            _ => self.literal(tape)?,
+        };
+        tape.scalar(key, value);
+        Ok(())
+    }
+
+    fn container(&mut self, open: u8, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
+        if depth >= limits::MAX_DEPTH {
+            return Err(Failure::TooDeep);
+        }
+        self.at += 1;
+        let (kind, close) = if open == b'{' { (Kind::Object, b'}') } else { (Kind::List, b']') };
+        let token = tape.open(key);
+        let mut members = 0;
+        while self.has_member(close, members == 0)? {
+            let key = if kind == Kind::Object { self.key(tape)? } else { Cell::NULL };
+            self.value(key, tape, depth + 1)?;
             members += 1;
-            next = json.next_key()?;
         }
-    } else {
-        let mut next = json.known_array()?;
-        while let Some(peek) = next {
-            value(json, peek, Cell::NULL, tape, depth + 1)?;
-            members += 1;
-            next = json.array_step()?;
+        tape.close(token, kind, members);
+        Ok(())
+    }
+
+    /// Moves to a container's next member, or past its end.
+    #[inline(always)]
+    pub fn has_member(&mut self, close: u8, is_first: bool) -> Result<bool, Failure> {
+        if !is_first && self.eat(b',') {
+            return Ok(true);
+        }
+        match self.eat(close) {
+            false if !is_first => Err(Failure::Expected(if close == b'}' { &"`,` or `}`" } else { &"`,` or `]`" })),
+            closed => Ok(!closed),
         }
     }
-    tape.close(token, if peek == Peek::Object { Kind::Object } else { Kind::List }, members);
-    Ok(())
+
+    /// A member's key, and the colon after it.
+    #[inline(always)]
+    pub fn key(&mut self, tape: &mut Tape) -> Result<Cell, Failure> {
+        let key = if self.peek() == Some(b'"') { self.string(tape)? } else { self.bare_key(tape)? };
+        if self.eat(b':') { Ok(key) } else { Err(Failure::Expected(&"`:`")) }
+    }
+
+    #[cold]
+    fn bare_key(&mut self, tape: &mut Tape) -> Result<Cell, Failure> {
+        let start = self.at;
+        self.skip_while(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte >= 0x80);
+        if self.at == start || !self.bare_keys {
+            return Err(Failure::Expected(&"a key in double quotes"));
+        }
+        Ok(tape.store.put(Kind::Text, &self.bytes[start..self.at]))
+    }
+
+    /// The position of the first quote, backslash or control character from `from` on.
+    #[inline(always)]
+    fn string_stop(&self, mut from: usize) -> usize {
+        while let Some(block) = self.bytes.get(from..).and_then(<[u8]>::first_chunk::<16>) {
+            let block = u8x16::from(*block);
+            let controls = (block & u8x16::splat(0xe0)).simd_eq(u8x16::splat(0));
+            let stops =
+                (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask();
+            if stops != 0 {
+                return from + stops.trailing_zeros() as usize;
+            }
+            from += 16;
+        }
+        (from..self.bytes.len()).find(|&at| matches!(self.bytes[at], b'"' | b'\\' | ..b' ')).unwrap_or(self.bytes.len())
+    }
+
+    #[inline(always)]
+    fn string(&mut self, tape: &mut Tape) -> Result<Cell, Failure> {
+        let open = self.at;
+        self.at = self.string_stop(open + 1);
+        if self.bytes.get(self.at) != Some(&b'"') {
+            return self.escaped_string(open, tape);
+        }
+        self.at += 1;
+        Ok(tape.store.put(Kind::Text, &self.bytes[open + 1..self.at - 1]))
+    }
+
+    fn escaped_string(&mut self, open: usize, tape: &mut Tape) -> Result<Cell, Failure> {
+        while matches!(self.bytes.get(self.at..), Some([b'\\', b' '..=u8::MAX, ..])) {
+            self.at = self.string_stop(self.at + 2);
+        }
+        if self.bytes.get(self.at) != Some(&b'"') {
+            return Err(Failure::Expected(&"a closing quote"));
+        }
+        self.at += 1;
+        let text: String = serde_json::from_slice(&self.bytes[open..self.at])
+            .map_err(|_| Failure::Expected(&"a valid escape after `\\`"))?;
+        Ok(tape.store.put(Kind::Text, text.as_bytes()))
+    }
+
+    /// Whether it passed over anything.
+    #[inline(always)]
+    fn skip_while(&mut self, accepts: impl Fn(u8) -> bool) -> bool {
+        let length = self.bytes[self.at..].iter().take_while(|&&byte| accepts(byte)).count();
+        self.at += length;
+        length > 0
+    }
+
+    #[inline(always)]
+    fn skip_one(&mut self, accepts: impl Fn(u8) -> bool) -> bool {
+        let found = self.bytes.get(self.at).is_some_and(|&byte| accepts(byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline(always)]
+    fn literal(&mut self, tape: &mut Tape) -> Result<Cell, Failure> {
+        let start = self.at;
+        let is_digit = |byte: u8| byte.is_ascii_digit();
+        self.skip_one(|byte| byte == b'-');
+        let is_valid = if self.skip_one(|byte| byte == b'0') || self.skip_while(is_digit) {
+            (!self.skip_one(|byte| byte == b'.') || self.skip_while(is_digit))
+                && (!self.skip_one(|byte| byte | 0x20 == b'e')
+                    || (self.skip_one(|byte| matches!(byte, b'+' | b'-')), self.skip_while(is_digit)).1)
+        } else {
+            self.skip_while(|byte| byte.is_ascii_alphabetic());
+            // Python writes the last three for floats that JSON has no spelling of.
+            matches!(&self.bytes[start..self.at], b"null" | b"true" | b"false" | b"NaN" | b"Infinity" | b"-Infinity")
+        };
+        match &self.bytes[start..self.at] {
+            _ if !is_valid => Err(Failure::Expected(&"a value")),
+            b"null" => Ok(Cell::NULL),
+            text => Ok(tape.store.put(Kind::Literal, text)),
+        }
+    }
 }
 
-/// The value that a `type: json` cell spells. Its keys may lack quotes, as in `{a:1, b:2}`.
+/// The value that a `type: json` cell spells.
 pub fn parse_cell(text: &[u8], tape: &mut Tape, null_values: &[String]) -> Result<Cell> {
     let text = trim(text);
     if text.is_empty() || null_values.iter().any(|null| null.as_bytes() == text) {
         return Ok(Cell::NULL);
     }
-    let mut whole = |text: &[u8]| {
-        let (mut json, token) = (Jiter::new(text), tape.tokens.len());
-        let peek = json.peek()?;
-        value(&mut json, peek, Cell::NULL, tape, 0)?;
-        json.finish()?;
-        Ok(tape.tokens[token].value)
-    };
-    whole(text).or_else(|_: Failure| whole(&quote_bare_keys(text))).map_err(|failure| match failure {
-        Failure::Syntax(cause) => syntax_error(&cause),
-        Failure::TooDeep => limits::too_deep(),
-    })
+    let (mut parser, token) = (Parser { bare_keys: true, ..Parser::new(text) }, tape.tokens.len());
+    parser.value(Cell::NULL, tape, 0).and_then(|()| parser.end())?;
+    Ok(tape.tokens[token].value)
 }
 
-fn quote_bare_keys(mut text: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len() + 16);
-    while let Some(&first) = text.first() {
-        let word =
-            text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte >= 0x80).count();
-        let mut string = Jiter::new(text);
-        let length = if first == b'"' {
-            string.next_skip().map_or(text.len(), |()| string.current_index())
-        } else {
-            word.max(1)
-        };
-        let (token, rest) = text.split_at(length);
-        let quote = (word > 0 && rest.trim_ascii_start().starts_with(b":")).then_some(b'"');
-        out.extend(quote.iter().chain(token).chain(&quote));
-        text = rest;
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn accepts_and_reads_just_what_serde_json_does() {
+        let document = r#"{"a": [1, -0.5e+3, 0, true, null, {}], "long key, past one block": "q\"\\\n\u00e5\ud83d\ude00", "": {"b": [[]]}}"#;
+        let alphabet = b"{}[],:\"\\ \n\x01-+.0159eEutn";
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut valid = 0;
+        for _ in 0..20_000 {
+            let mut text = document.as_bytes().to_vec();
+            for _ in 0..random.usize(..3) {
+                let (at, byte) = (random.usize(..text.len()), alphabet[random.usize(..alphabet.len())]);
+                text.splice(at..at + random.usize(..2), random.bool().then_some(byte));
+            }
+            let (mut parser, mut tape, mut written) = (Parser::new(&text), Tape::default(), Vec::new());
+            let parsed = parser.value(Cell::NULL, &mut tape, 0).and_then(|()| parser.end());
+            parsed.iter().for_each(|()| tape.write_json(tape.tokens[0].value, &mut written));
+            let expected = serde_json::from_slice::<Value>(&text);
+            if !expected.as_ref().is_err_and(|error| error.to_string().contains("out of range")) {
+                assert_eq!(parsed.is_ok(), expected.is_ok(), "{}", String::from_utf8_lossy(&text));
+                assert_eq!(serde_json::from_slice::<Value>(&written).ok(), expected.ok());
+            }
+            valid += usize::from(parsed.is_ok());
+        }
+        assert!((5_000..18_000).contains(&valid), "{valid}");
     }
-    out
 }

@@ -1,11 +1,12 @@
 //! Finds the records in a JSON file, and where runs of them end, without parsing them.
 
 use headwater_spec::{Error, Result, names};
-use jiter::Jiter;
 
-use super::parse::syntax_error;
+use super::parse::Parser;
 use crate::{
+    cell::{Cell, Store},
     scanner::{Scanner, count_lines},
+    tape::Tape,
     text_stream::{TextRun, TextStream},
 };
 
@@ -96,7 +97,10 @@ pub fn peek(stream: &mut TextStream) -> Result<Option<u8>> {
 
 /// The members up to a stop, and whether they were the container's last. The stop itself is consumed.
 pub fn next_members(stream: &mut TextStream, length: usize, only_one: bool) -> Result<(TextRun, Option<u8>)> {
-    stream.fill(length)?;
+    // Many small documents would otherwise move the buffer once each.
+    if stream.buffer().len() < length / 2 {
+        stream.fill(length)?;
+    }
     loop {
         match find_stop(stream.buffer(), only_one) {
             Some(Stop::Comma(at) | Stop::Close(at)) => {
@@ -111,27 +115,21 @@ pub fn next_members(stream: &mut TextStream, length: usize, only_one: bool) -> R
     }
 }
 
-/// Checks the syntax of a member that is not loaded, and gives its key.
-fn check_member(member: &TextRun) -> Result<Option<String>> {
-    let object = [b"{", &member.bytes[..], b"}"].concat();
-    let mut json = Jiter::new(&object).with_allow_inf_nan();
-    let located = |cause: jiter::JiterError| {
-        syntax_error(&cause).at_line(member.first_line + count_lines(&object[..cause.index.min(object.len())]))
-    };
-    json.next_skip().and_then(|()| json.finish()).map_err(located)?;
-    Ok(Jiter::new(&object).next_object().map_err(located)?.map(str::to_owned))
+/// Checks the syntax of a member that is not loaded.
+fn check_member(member: &TextRun) -> Result<()> {
+    let (mut parser, mut tape) = (Parser::new(&member.bytes), Tape::new(Store::new(&member.bytes)));
+    let parsed = parser.key(&mut tape).and_then(|_| parser.value(Cell::NULL, &mut tape, 0)).and_then(|()| parser.end());
+    parsed.map_err(|failure| Error::from(failure).at_line(member.first_line + count_lines(&member.bytes[..parser.at])))
 }
 
 /// The key of the member at the start of the stream, and the length up to its value.
 fn peek_key(stream: &mut TextStream) -> Result<Option<(String, usize)>> {
-    let head = stream.fill(4096)?;
-    let object = [b"{", &head[..head.len().min(4096)]].concat();
-    let mut json = Jiter::new(&object);
-    let key = json
-        .next_object()
-        .map(|key| key.map(str::to_owned))
-        .map_err(|cause| syntax_error(&cause).at_line(stream.line()))?;
-    Ok(key.map(|key| (key, json.current_index() - 1)))
+    if peek(stream)? == Some(b'}') {
+        return Ok(None);
+    }
+    let (mut parser, mut tape) = (Parser::new(stream.buffer()), Tape::default());
+    let key = parser.key(&mut tape).map_err(|failure| Error::from(failure).at_line(stream.line()))?;
+    Ok(Some((String::from_utf8_lossy(tape.store.get(key)).into_owned(), parser.at)))
 }
 
 /// Moves from the start of a document to the value at `path`. The result is how many objects were entered.
@@ -152,7 +150,6 @@ pub fn descend(stream: &mut TextStream, path: &str) -> Result<usize> {
         depth += 1;
         let mut keys = Vec::new();
         loop {
-            peek(stream)?;
             let Some((key, length)) = peek_key(stream)? else { return Err(not_found(&keys, &rest)) };
             let folded = names::reference(&key);
             if names::is_within(&rest, &folded) {
@@ -161,7 +158,8 @@ pub fn descend(stream: &mut TextStream, path: &str) -> Result<usize> {
                 break;
             }
             let (member, closed) = next_members(stream, 4096, true)?;
-            keys.extend(check_member(&member)?);
+            check_member(&member)?;
+            keys.push(key);
             if closed.is_some() {
                 return Err(not_found(&keys, &rest));
             }

@@ -209,9 +209,15 @@ fn resolve_doubt(column: &mut Column) -> Result<bool> {
 
 /// Stored columns in their order, then new ones in the order of the files.
 fn ordered_columns<'a>(table: &'a Table, state: &State) -> Vec<&'a Column> {
+    // A null where other records, or earlier batches, have an object or a list is not a column.
+    let stored = state.columns().filter(|column| column.stored.is_some()).map(|column| column.info.path.as_str());
+    let ancestors = stored.flat_map(|path| path.match_indices(SEPARATOR).map(|(end, _)| &path[..end]));
+    let stored_branches: BTreeSet<&str> =
+        ancestors.chain(state.tables.iter().map(|table| table.info.path.as_str())).collect();
+    let is_branch = |path: &String| state.branches.contains(path) || stored_branches.contains(path.as_str());
     let is_placeholder = |column: &Column| {
         let unnamed = column.origin.last().is_some_and(|key| key.ends_with(UNNAMED));
-        data_type(column).is_none() && (unnamed || state.branches.contains(&column.info.path))
+        data_type(column).is_none() && (unnamed || is_branch(&column.info.path))
     };
     let is_kept = |column: &&Column| {
         column.stored.is_some() || (column.kept && column.first_seen.is_some() && !is_placeholder(column))

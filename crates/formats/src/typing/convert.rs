@@ -15,7 +15,7 @@ use super::{
     number::NumberReader,
 };
 use crate::{
-    cell::{Cells, Kind},
+    cell::{Cells, Kind, SPARE_BYTES},
     limits,
 };
 
@@ -150,13 +150,13 @@ impl<'a> Column<'a> {
         {
             return Err(limits::field_too_large());
         }
-        let mut bytes = Vec::with_capacity(total);
+        let mut bytes = Vec::with_capacity(total + SPARE_BYTES);
         let mut offsets = Vec::with_capacity(self.cells.rows + 1);
         let mut nulls = Vec::new();
         offsets.push(0);
         for row in 0..self.cells.rows {
             match self.text(row) {
-                Some(text) => bytes.extend_from_slice(choose(row, text)),
+                Some(text) => self.cells.store.copy(choose(row, text), &mut bytes),
                 None => nulls.push(row),
             }
             offsets.push(bytes.len() as i32);

@@ -45,9 +45,11 @@ impl Doubt {
 impl Guess {
     fn new(types: &[Option<DataType>], trust: Trust, remembered: Option<Spelling>, conventions: &Conventions) -> Self {
         let mut candidates = Vec::new();
-        for &data_type in types {
-            let spellings = spellings(data_type, remembered, conventions);
-            candidates.extend(spellings.into_iter().map(|spelling| Reading { data_type, spelling, trust }));
+        // Every numeric type is tried with the likelier decimal mark before any is tried with the other.
+        for alike in types.chunk_by(|a, b| is_numeric(*a) && is_numeric(*b)) {
+            for spelling in spellings(alike[0], remembered, conventions) {
+                candidates.extend(alike.iter().map(|&data_type| Reading { data_type, spelling, trust }));
+            }
         }
         Self { candidates, evidence: Evidence::default(), remembered, stored_digits: 0 }
     }
@@ -108,7 +110,7 @@ impl Guess {
     pub fn make_room_for(&mut self, cells: Cells, row: usize, conventions: &Conventions) -> bool {
         let cell = Cells { cells: &cells.cells[row * cells.stride..], rows: 1, ..cells };
         let holds = |reading: &Reading| {
-            convert(cell, *reading, conventions).is_ok_and(|converted| converted.refused.is_empty())
+            convert(cell, *reading, conventions).ok().is_none_or(|converted| converted.refused.is_empty())
         };
         let last_decimal = |spelling| {
             self.candidates
@@ -163,7 +165,7 @@ impl Guess {
                 Some(Doubt::DateOrder)
             }
             _ if unproven && self.evidence.has(Evidence::AMBIGUOUS) => Some(Doubt::DecimalMark),
-            Spelling::DecimalComma if inferred && !given && conventions.delimiter == Some(b',') => {
+            Spelling::DecimalComma if inferred && !given && matches!(conventions.delimiter, None | Some(b',')) => {
                 Some(Doubt::DecimalMark)
             }
             _ if inferred && unproven && self.evidence.has(Evidence::WEAK) => Some(Doubt::Codes),
@@ -177,10 +179,14 @@ impl Guess {
     }
 }
 
+fn is_numeric(data_type: Option<DataType>) -> bool {
+    matches!(data_type, Some(DataType::Integer | DataType::Double | DataType::Decimal { .. }))
+}
+
 fn spellings(data_type: Option<DataType>, remembered: Option<Spelling>, conventions: &Conventions) -> Vec<Spelling> {
     use {DataType::*, Spelling::*};
     match data_type {
-        Some(Integer | Double | Decimal { .. }) => match (conventions.decimal_mark, remembered) {
+        _ if is_numeric(data_type) => match (conventions.decimal_mark, remembered) {
             (Some(given), _) => vec![given],
             (None, Some(DecimalComma)) => vec![DecimalComma, DecimalPoint],
             (None, _) => vec![DecimalPoint, DecimalComma],

@@ -90,7 +90,7 @@ pub struct Conventions {
     decimal_mark: Option<Spelling>,
     date_order: Option<Spelling>,
     zone: Tz,
-    /// The CSV delimiter. Beside commas `1,2` may be a list, and beside semicolons `1.234` may be a thousand.
+    /// The CSV delimiter. Beside commas, or outside CSV, `1,2` may be a list, and beside semicolons `1.234` may be a thousand.
     delimiter: Option<u8>,
 }
 

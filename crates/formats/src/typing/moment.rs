@@ -1,11 +1,11 @@
 //! Dates, times and timestamps in their usual spellings.
 
 use chrono::{
-    NaiveDate, NaiveTime, TimeZone, Timelike,
+    NaiveTime, TimeZone, Timelike,
     format::{Parsed, StrftimeItems},
 };
 
-use super::{Conventions, Evidence, Spelling, Trust};
+use super::{Conventions, Evidence, Spelling, Trust, number::eight_digits};
 use crate::cell::Kind;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -32,7 +32,8 @@ pub struct MomentReader<'a> {
 }
 
 struct Moment {
-    date: NaiveDate,
+    /// Days since 1970.
+    day: i32,
     /// Microseconds since midnight.
     time: Option<i64>,
     /// Seconds east of UTC.
@@ -41,7 +42,7 @@ struct Moment {
 
 impl Moment {
     fn wall_clock(&self) -> i64 {
-        i64::from(self.date.to_epoch_days()) * MICROS_PER_DAY + self.time.unwrap_or(0)
+        i64::from(self.day) * MICROS_PER_DAY + self.time.unwrap_or(0)
     }
 }
 
@@ -50,13 +51,13 @@ impl MomentReader<'_> {
     pub fn date(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<i32> {
         if text.len() == 10
             && self.conventions.formats.is_empty()
-            && let Some(date) = iso_date(text)
+            && let Some(day) = iso_day(text)
         {
-            return Some(date.to_epoch_days());
+            return Some(day);
         }
         let moment = self.moment(kind, text, evidence)?;
         let midnight = moment.time == Some(0) && moment.offset.is_none() && self.trust != Trust::Inferred;
-        (moment.time.is_none() || midnight).then(|| moment.date.to_epoch_days())
+        (moment.time.is_none() || midnight).then_some(moment.day)
     }
 
     pub fn wall_clock(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<i64> {
@@ -78,21 +79,21 @@ impl MomentReader<'_> {
     }
 
     fn moment(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<Moment> {
-        if kind != Kind::Literal || !text.contains(&b'-') {
+        if !self.conventions.formats.is_empty() && (kind != Kind::Literal || !text.contains(&b'-')) {
             let by_format = |format: &String| formatted(std::str::from_utf8(text).ok()?, format);
             if let Some(moment) = self.conventions.formats.iter().find_map(by_format) {
                 return Some(moment);
             }
         }
         let mut cursor = Cursor(text);
-        let (date, flags) = match iso_date(text) {
-            Some(date) => {
+        let (day, flags) = match iso_day(text) {
+            Some(day) => {
                 cursor.0 = &text[10..];
-                (date, 0)
+                (day, 0)
             }
             None => cursor.date(self.spelling)?,
         };
-        let mut moment = Moment { date, time: None, offset: None };
+        let mut moment = Moment { day, time: None, offset: None };
         if !cursor.0.is_empty() {
             cursor.eat(b",");
             (cursor.eat(b"Tt") || cursor.spaces()).then_some(())?;
@@ -117,14 +118,23 @@ pub fn time_of_day(text: &[u8]) -> Option<String> {
 }
 
 #[inline(always)]
-fn iso_date(text: &[u8]) -> Option<NaiveDate> {
+fn iso_day(text: &[u8]) -> Option<i32> {
     let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, ..] = *text else { return None };
-    let digits = [y0, y1, y2, y3, m0, m1, d0, d1].map(|byte| u32::from(byte.wrapping_sub(b'0')));
-    let year = digits[0] * 1000 + digits[1] * 100 + digits[2] * 10 + digits[3];
-    if year == 0 || digits.iter().fold(false, |any, &digit| any | (digit > 9)) {
+    let digits = eight_digits(u64::from_le_bytes([y0, y1, y2, y3, m0, m1, d0, d1]))? as u32;
+    epoch_day(digits / 10_000, digits / 100 % 100, digits % 100)
+}
+
+/// Days since 1970, if the date exists. It is worked out here because the library's way is not inlined.
+#[inline(always)]
+fn epoch_day(year: u32, month: u32, day: u32) -> Option<i32> {
+    let length = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31].get(month as usize)?;
+    let is_leap_day = || (month, day) == (2, 29) && year.is_multiple_of(if year.is_multiple_of(100) { 400 } else { 4 });
+    if year == 0 || (day.wrapping_sub(1) >= *length && !is_leap_day()) {
         return None;
     }
-    NaiveDate::from_ymd_opt(year as i32, digits[4] * 10 + digits[5], digits[6] * 10 + digits[7])
+    // Counting years from March puts the leap day last.
+    let (year, month) = (year - u32::from(month < 3), (month + 9) % 12);
+    Some((365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32 - 719_469)
 }
 
 fn formatted(text: &str, format: &str) -> Option<Moment> {
@@ -133,12 +143,16 @@ fn formatted(text: &str, format: &str) -> Option<Moment> {
     if parsed.timestamp().is_some() {
         parsed.set_offset(0).ok()?;
         let instant = parsed.to_datetime().ok()?;
-        return Some(Moment { date: instant.date_naive(), time: Some(micros_of(instant.time())?), offset: Some(0) });
+        return Some(Moment {
+            day: instant.date_naive().to_epoch_days(),
+            time: Some(micros_of(instant.time())?),
+            offset: Some(0),
+        });
     }
     // `%Y` would read the 24 of 01/02/24 as the year 24.
     let date = parsed.to_naive_date().ok().filter(|date| (100..=9999).contains(&chrono::Datelike::year(date)))?;
     let time = if parsed.hour_mod_12().is_some() { Some(micros_of(parsed.to_naive_time().ok()?)?) } else { None };
-    Some(Moment { date, time, offset: parsed.offset() })
+    Some(Moment { day: date.to_epoch_days(), time, offset: parsed.offset() })
 }
 
 fn micros_of(time: NaiveTime) -> Option<i64> {
@@ -149,8 +163,9 @@ fn micros_of(time: NaiveTime) -> Option<i64> {
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
+    #[inline(always)]
     fn eat(&mut self, any_of: &[u8]) -> bool {
-        let found = self.0.first().is_some_and(|byte| any_of.contains(byte));
+        let found = self.0.first().is_some_and(|byte| any_of.iter().any(|other| other == byte));
         self.0 = &self.0[usize::from(found)..];
         found
     }
@@ -182,7 +197,7 @@ impl Cursor<'_> {
     }
 
     /// A date with a four-digit year, and what it shows about the order of day and month.
-    fn date(&mut self, order: Spelling) -> Option<(NaiveDate, u8)> {
+    fn date(&mut self, order: Spelling) -> Option<(i32, u8)> {
         let mut flags = 0;
         let (year, month, day);
         if let Some(named) = self.month_name() {
@@ -211,14 +226,24 @@ impl Cursor<'_> {
             }
             year = self.number(4..=4)?;
         }
-        NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| year > 0).map(|date| (date, flags))
+        Some((epoch_day(year, month, day)?, flags))
     }
 
     /// Microseconds since midnight. Finer digits must be zeros.
+    #[inline]
     fn time(&mut self) -> Option<i64> {
-        let mut hour = self.number(1..=2)?;
-        let minute = self.eat(b":").then(|| self.number(2..=2))??;
-        let second = if self.eat(b":") { self.number(2..=2)? } else { 0 };
+        let (mut hour, minute, second) = match *self.0 {
+            [h0, h1, b':', m0, m1, b':', s0, s1, ref rest @ ..] => {
+                let digits = eight_digits(u64::from_le_bytes([b'0', b'0', h0, h1, m0, m1, s0, s1]))? as u32;
+                self.0 = rest;
+                (digits / 10_000, digits / 100 % 100, digits % 100)
+            }
+            _ => (
+                self.number(1..=2)?,
+                self.eat(b":").then(|| self.number(2..=2))??,
+                if self.eat(b":") { self.number(2..=2)? } else { 0 },
+            ),
+        };
         let mut micros = 0;
         if self.eat(b".,") {
             let before = self.0.len();

@@ -76,9 +76,54 @@ impl Number {
 fn plain(text: &[u8], mark: u8) -> Option<(bool, u64, usize, usize)> {
     let negative = text.first() == Some(&b'-');
     let body = &text[usize::from(negative)..];
-    if body.len() > 18 {
+    let (value, whole) = match body.len() {
+        1..=8 => short_digits(body, mark)?,
+        9..=18 => long_digits(body, mark)?,
+        _ => return None,
+    };
+    let well_formed = (whole == 1) | ((whole > 1) & (body[0] != b'0'));
+    well_formed.then(|| (negative, value, whole, (body.len() - whole).saturating_sub(1)))
+}
+
+const EVERY_BYTE: u64 = 0x0101_0101_0101_0101;
+
+/// Eight ASCII digits, the first in the lowest byte, as a number.
+#[inline(always)]
+pub fn eight_digits(word: u64) -> Option<u64> {
+    let digits = word ^ (EVERY_BYTE * 0x30);
+    if (digits | digits.wrapping_add(EVERY_BYTE * 0x06)) & (EVERY_BYTE * 0xf0) != 0 {
         return None;
     }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff)
+}
+
+/// The digits of up to eight bytes as a number, and how many are before the mark. A loop over the
+/// bytes would mispredict its end on most values.
+#[inline(always)]
+fn short_digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
+    let length = body.len();
+    let mut word = match (body.first_chunk::<4>(), body.last_chunk::<4>()) {
+        (Some(first), Some(last)) => {
+            u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << (8 * (length - 4))
+        }
+        _ => [0, length / 2, length - 1].iter().fold(0, |word, &at| word | u64::from(body[at]) << (8 * at)),
+    };
+    let apart = word ^ (EVERY_BYTE * u64::from(mark));
+    let whole =
+        ((apart.wrapping_sub(EVERY_BYTE) & !apart & (EVERY_BYTE * 0x80)).trailing_zeros() as usize / 8).min(length);
+    let mut count = length;
+    if whole < length {
+        let before = !(u64::MAX << (8 * whole));
+        (word, count) = (word & before | word >> 8 & !before, length - 1);
+        (whole < count).then_some(())?;
+    }
+    let padding = 8 * (8 - count);
+    Some((eight_digits(word << padding | (EVERY_BYTE * 0x30) & !(u64::MAX << padding))?, whole))
+}
+
+fn long_digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
     let (mut value, mut whole) = (0u64, body.len());
     for (index, &byte) in body.iter().enumerate() {
         match byte.wrapping_sub(b'0') {
@@ -87,8 +132,13 @@ fn plain(text: &[u8], mark: u8) -> Option<(bool, u64, usize, usize)> {
             _ => return None,
         }
     }
-    let well_formed = whole == 1 || (whole > 1 && body[0] != b'0');
-    well_formed.then(|| (negative, value, whole, (body.len() - whole).saturating_sub(1)))
+    Some((value, whole))
+}
+
+/// The double that prints as exactly `text`, as most long numbers do: a program printed them.
+fn printed_double(text: &[u8]) -> Option<f64> {
+    let value = simdutf8::basic::from_utf8(text).ok()?.parse().ok()?;
+    (zmij::Buffer::new().format(value).as_bytes() == text).then_some(value)
 }
 
 impl NumberReader {
@@ -141,7 +191,15 @@ impl NumberReader {
 
     #[inline(always)]
     pub fn double(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<f64> {
-        match plain(text, self.mark_for(kind)?) {
+        let mark = self.mark_for(kind)?;
+        if text.len() > SAFE_DIGITS as usize + 1
+            && mark == b'.'
+            && let Some(value) = printed_double(text)
+        {
+            evidence.flags |= self.mark_evidence(kind, 0, false, 0);
+            return Some(value);
+        }
+        match plain(text, mark) {
             Some((negative, value, whole, scale)) if whole + scale <= SAFE_DIGITS as usize => {
                 if scale > 0 {
                     evidence.flags |= self.mark_evidence(kind, whole, text[usize::from(negative)] == b'0', scale);
@@ -185,7 +243,7 @@ impl NumberReader {
         if number.digits <= SAFE_DIGITS && !value.is_subnormal() {
             return true;
         }
-        let printed = self.parse(Kind::Literal, ryu::Buffer::new().format_finite(value).as_bytes());
+        let printed = self.parse(Kind::Literal, zmij::Buffer::new().format_finite(value).as_bytes());
         let value_of = |number: &Number| (number.significand, number.digits, number.exponent);
         printed.is_some_and(|printed| value_of(&printed) == value_of(number))
     }

@@ -19,7 +19,7 @@ use super::{
     files::Chunks,
 };
 
-const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=16 << 20;
+const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=8 << 20;
 /// A smaller batch is done before another thread would have started.
 const PARALLEL_BYTES: u64 = 128 << 10;
 /// A pass that turns stale this early is given up at once. Later, it reads on to learn all it can.

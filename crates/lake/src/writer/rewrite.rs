@@ -215,7 +215,7 @@ impl<'a> Run<'a> {
             self.fields.iter().cloned().partition(|field| differing.contains_key(field.name()));
         let mut chunks = old.chunks(group, &copied)?;
         for (name, values) in columns(&old.read_group(group, &recoded, None)?) {
-            chunks.push(Chunk::encode(name, &scatter(&values, &places, &differing[name])?)?);
+            chunks.push(Chunk::encode(name, &[scatter(&values, &places, &differing[name])?])?);
         }
         self.data.append(Group { rows: group.rows.len(), chunks })
     }
@@ -277,7 +277,7 @@ impl<'a> Run<'a> {
         }
         let mut chunks = self.new.chunks(group, self.fields)?;
         for (name, values) in extra.iter().flat_map(columns) {
-            chunks.push(Chunk::encode(name, &values)?);
+            chunks.push(Chunk::encode(name, &[values])?);
         }
         self.data.append(Group { rows: added.len(), chunks })
     }

@@ -1,10 +1,17 @@
 //! Parquet, a column chunk at a time, so that bytes encoded once can serve several files.
 
-mod encode;
+mod column;
+mod dictionary;
+mod group;
+mod packing;
+#[cfg(test)]
+mod properties;
 mod read;
 mod stats;
+mod values;
 mod write;
 
-pub use encode::{Chunk, Group, GroupEncoder};
+pub use column::Chunk;
+pub use group::{Group, GroupEncoder};
 pub use read::{DataFile, GroupPlace, RowSet};
 pub use write::{FileWriter, Written};

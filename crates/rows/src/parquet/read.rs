@@ -8,19 +8,19 @@ use std::{
 use arrow::{
     array::{ArrayRef, RecordBatch, new_empty_array, new_null_array},
     compute::{CastOptions, cast_with_options, concat_batches},
-    datatypes::{Field, FieldRef, Schema},
+    datatypes::{Field, FieldRef},
 };
 use headwater_formats::SharedFile;
 use headwater_spec::{Context, Result};
 use parquet::{
     arrow::{
-        ArrowSchemaConverter, ProjectionMask,
+        ProjectionMask,
         arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection},
     },
     file::reader::ChunkReader,
 };
 
-use super::encode::{Chunk, ChunkData};
+use super::{Chunk, column::describe};
 use crate::parallel_map;
 
 /// A table's Parquet file. It is opened for each read, so that a table may have any number of them.
@@ -110,8 +110,7 @@ impl DataFile {
 
     /// A column's encoded bytes, if they can stand in a file of ours as they are.
     fn splice(&self, source: &SharedFile, group: usize, field: &FieldRef) -> parquet::errors::Result<Option<Chunk>> {
-        let plain = Field::new(field.name(), field.data_type().clone(), true);
-        let wanted = ArrowSchemaConverter::new().convert(&Schema::new(vec![plain.clone()]))?.column(0);
+        let (plain, wanted) = describe(field.name(), field.data_type())?;
         let columns = self.metadata.metadata().row_group(group).columns();
         let Some(column) = self.positions.get(field.name()).and_then(|&position| columns.get(position)) else {
             return Ok(None);
@@ -122,10 +121,7 @@ impl DataFile {
         let (start, length) = column.byte_range();
         let rebased = column.clone().into_builder().set_data_page_offset(column.data_page_offset() - start as i64);
         let metadata = rebased.set_dictionary_page_offset(column.dictionary_page_offset().map(|_| 0)).build()?;
-        Ok(Some(Chunk {
-            field: plain.into(),
-            data: ChunkData::Stored(source.get_bytes(start, length as usize)?, Box::new(metadata)),
-        }))
+        Ok(Some(Chunk { field: plain, bytes: source.get_bytes(start, length as usize)?, metadata }))
     }
 }
 
@@ -206,7 +202,7 @@ impl RowSet {
             .context(format_args!("read {}", file.path.display()))?
         {
             Some(chunk) => Ok(chunk),
-            None => Chunk::encode(field.name(), self.read_group(group, std::slice::from_ref(field), None)?.column(0)),
+            None => Chunk::encode(field.name(), self.read_group(group, std::slice::from_ref(field), None)?.columns()),
         };
         fields.iter().filter(|field| file.has(field)).map(chunk).collect()
     }

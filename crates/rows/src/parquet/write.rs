@@ -8,7 +8,7 @@ use parquet::{
     file::{properties::WriterProperties, writer::SerializedFileWriter},
 };
 
-use super::encode::{Chunk, ChunkData, Group};
+use super::{Chunk, Group};
 
 const WRITE: &str = "write a Parquet file";
 
@@ -60,21 +60,17 @@ impl<W: Write + Send> FileWriter<W> {
         }
         let mut row_group = self.writer.next_row_group().context(WRITE)?;
         for (field, chunk) in self.fields.iter().zip(chunks) {
-            match chunk.map_or_else(|| Chunk::nulls(field, group.rows), Ok)?.data {
-                ChunkData::Fresh(chunk) => chunk.append_to_row_group(&mut row_group),
-                ChunkData::Stored(bytes, metadata) => row_group.append_column(
-                    &bytes,
-                    ColumnCloseResult {
-                        bytes_written: bytes.len() as u64,
-                        rows_written: group.rows as u64,
-                        metadata: *metadata,
-                        bloom_filter: None,
-                        column_index: None,
-                        offset_index: None,
-                    },
-                ),
-            }
-            .context(WRITE)?;
+            let Chunk { bytes, metadata, .. } = chunk.map_or_else(|| Chunk::nulls(field, group.rows), Ok)?;
+            let (bytes_written, rows_written) = (bytes.len() as u64, group.rows as u64);
+            let closed = ColumnCloseResult {
+                bytes_written,
+                rows_written,
+                metadata,
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            row_group.append_column(&bytes, closed).context(WRITE)?;
         }
         row_group.close().map(drop).context(WRITE)
     }

@@ -1,0 +1,8 @@
+//! Tests of the `headwater` binary, as a user runs it.
+#![allow(clippy::unwrap_used, reason = "a failed unwrap is a failed test")]
+
+mod cases;
+mod durability;
+mod large;
+mod model;
+mod project;
