@@ -12,11 +12,11 @@ use_python_tools() {
     export PATH="$cache/venv/bin:$PATH"
 }
 
-# Installs a Debian package if the program of the same name is missing.
-need_program() {
-    command -v "$1" >/dev/null && return
+# Installs those of some Debian packages that are missing.
+need_packages() {
+    dpkg --status "$@" >/dev/null 2>&1 && return
     local as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     "${as_root[@]}" apt-get update --quiet
-    "${as_root[@]}" apt-get install --yes --quiet "$1"
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet "$@"
 }

@@ -17,13 +17,15 @@ class Project:
     def __init__(self, root):
         self.root = root
         self.output = ""
+        self.source = {"type": "staging"}
+        self.options = {}
         self.define()
         self.command("init")
 
     def define(self, read=None, config=None, **settings):
         source = {"name": "in", "config": {"read": read or {}, **(config or {})}}
         entity = {"name": "e", "source": source, "settings": settings}
-        project = {"name": "test", "sources": [{"name": "in", "type": "staging"}], "entities": [entity]}
+        project = {"name": "test", "sources": [{"name": "in", **self.source}], "entities": [entity], **self.options}
         (self.root / "headwater.yaml").write_text(json.dumps(project))
 
     def staged(self, name):

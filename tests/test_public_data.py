@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import openpyxl
 import pytest
-from conftest import Project
+from tests.conftest import Project
 
 
 @pytest.fixture
@@ -144,6 +144,7 @@ def test_xml(project, shared, name, row_element):
         related = [other for table in tables for other in table if other["__row_id"] == row["__row_id"]]
         cells = [(column, value) for other in related for column, value in other.items() if value is not None]
         values = [value for column, value in cells if column != "__row_id" and not column.endswith("__index")]
+        values = [str(value).lower() if isinstance(value, bool) else value for value in values]
         spelt = [Decimal(str(value)).normalize() if isinstance(value, float) else str(value) for value in values]
         numbers = {value for value in spelt if isinstance(value, Decimal)}
         for text in leaves(element):

@@ -39,6 +39,12 @@ pub enum Command {
         /// The slot to load, such as 2026-08-13T02:00 [default: now]
         #[arg(long, value_name = "TIME")]
         at: Option<String>,
+        /// Runs the entities that have a schedule, each at its latest slot
+        #[arg(long)]
+        due: bool,
+        /// Ignores watermarks once: reads everything, and deletes what has gone
+        #[arg(long)]
+        full: bool,
         /// Prints what would change, and changes nothing
         #[arg(long)]
         dry_run: bool,
@@ -59,6 +65,12 @@ pub enum Command {
         /// Writes the result to a file
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+    },
+    /// Tests a source, and prints entities for its tables, ready to append to the project file
+    Discover {
+        source: String,
+        #[command(flatten)]
+        project: ProjectOption,
     },
     /// Shows each entity's freshness and last result
     Status(ProjectArgument),

@@ -87,13 +87,15 @@ pub fn status(entities: &[EntityStatus], project: &Project) -> String {
             or_dash(entity.version),
             or_dash(entity.rows),
             entity.quarantined.to_string(),
+            or_dash(entity.watermark.as_ref()),
+            or_dash(entity.next_slot.map(|slot| time(slot, project))),
         ]
     };
     let errors = entities
         .iter()
         .flat_map(|entity| entity.errors.iter().map(|error| printable(&format!("\n{}: {error}\n", entity.name))));
     table(
-        ["entity", "last run", "loaded", "slot", "batches", "version", "rows", "quarantined"],
+        ["entity", "last run", "loaded", "slot", "batches", "version", "rows", "quarantined", "watermark", "next slot"],
         entities.iter().map(row),
     ) + &errors.collect::<String>()
 }

@@ -84,11 +84,13 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 format!("{} is valid: {count} {}\n", project.name, if count == 1 { "entity" } else { "entities" });
             show(json!({"ok": true, "project": project.name, "entities": count, "errors": []}), text);
         }
-        Command::Run { project, only, at, dry_run, allow_deletes } => {
+        Command::Run { project, only, at, due, full, dry_run, allow_deletes } => {
             let project = open_given(project)?;
             let options = RunOptions {
                 only: only.clone(),
                 at: time(at, &project)?,
+                due: *due,
+                full: *full,
                 dry_run: *dry_run,
                 allow_deletes: *allow_deletes,
             };
@@ -112,6 +114,15 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 format.or(arguments.json.then_some(Format::Json)),
                 output.as_deref(),
             )?;
+        }
+        Command::Discover { source, project } => {
+            let found = headwater::discover(&open(project.file.as_deref())?, source)?;
+            eprintln!(
+                "{source}: new entities: {}; already in the project: {}",
+                found.entities.len(),
+                found.already_defined
+            );
+            show(json!(found), found.to_yaml());
         }
         Command::Status(project) => {
             let project = open_given(project)?;

@@ -22,10 +22,9 @@ impl Progress {
         Self { started: Instant::now(), all: MultiProgress::new(), bars: Mutex::default() }
     }
 
-    fn add_bar(&self, entity: &str) -> ProgressBar {
-        let style = ProgressStyle::with_template(
-            "{spinner} {prefix} [{bar:30}] {decimal_bytes}/{decimal_total_bytes} {elapsed} {msg}",
-        );
+    fn add_bar(&self, entity: &str, has_total: bool) -> ProgressBar {
+        let amount = if has_total { "[{bar:30}] {decimal_bytes}/{decimal_total_bytes}" } else { "{decimal_bytes}" };
+        let style = ProgressStyle::with_template(&format!("{{spinner}} {{prefix}} {amount} {{elapsed}} {{msg}}"));
         let bar = self.all.add(
             ProgressBar::no_length()
                 .with_style(style.expect("the template is valid").progress_chars("=> "))
@@ -40,10 +39,10 @@ impl Observer for Progress {
     fn progress(&self, entity: &str, done: u64, total: u64) {
         if self.started.elapsed() >= QUIET_TIME {
             let mut bars = self.bars.lock();
-            let bar = bars.entry(entity.to_owned()).or_insert_with(|| self.add_bar(entity));
+            let bar = bars.entry(entity.to_owned()).or_insert_with(|| self.add_bar(entity, total > 0));
             bar.set_length(total);
             bar.set_position(done);
-            bar.set_message(if done >= total { "writing tables" } else { "reading" });
+            bar.set_message(if done >= total && total > 0 { "writing tables" } else { "reading" });
         }
     }
 

@@ -1,3 +1,4 @@
 //! The outside systems that Headwater reads.
 
+pub mod database;
 pub mod folder;

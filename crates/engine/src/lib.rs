@@ -8,5 +8,5 @@ mod output;
 mod query;
 
 pub use expression::Expression;
-pub use output::{Format, write_rows};
+pub use output::{Format, Lines, write_rows};
 pub use query::{Rows, query};

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use arrow::{
     array::{Array, RecordBatch, StringArray},
-    datatypes::SchemaRef,
+    datatypes::{FieldRef, SchemaRef},
     error::ArrowError,
     json::writer::{EncoderOptions, make_encoder},
     util::{
@@ -45,16 +45,11 @@ pub fn write_rows(
             writer.close().context(WRITE)?;
         }
         Format::Csv | Format::Json => {
-            let mut text = Vec::new();
-            if format == Format::Csv {
-                csv_line(schema.fields().iter().map(|field| Some(field.name().as_str())), &mut text);
-            }
+            let lines = Lines { delimiter: (format == Format::Csv).then_some(b','), end: "\n" };
+            out.write_all(&lines.header(schema.fields())).context(WRITE)?;
             for batch in batches {
-                if format == Format::Csv { csv_lines(&batch?, &mut text) } else { json_lines(&batch?, &mut text) }
-                    .context(WRITE)?;
-                out.write_all(&std::mem::take(&mut text)).context(WRITE)?;
+                out.write_all(&lines.rows(&batch?)?).context(WRITE)?;
             }
-            out.write_all(&text).context(WRITE)?;
         }
     }
     out.flush().context(WRITE)
@@ -117,28 +112,56 @@ fn write_table(
     print(&page)
 }
 
-fn csv_lines(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
-    let columns = spell(batch)?;
-    (0..batch.num_rows())
-        .for_each(|row| csv_line(columns.iter().map(|texts| texts.is_valid(row).then(|| texts.value(row))), out));
-    Ok(())
+/// Rows as lines of CSV or JSON.
+#[derive(Clone, Copy)]
+pub struct Lines {
+    /// Absent for JSON.
+    pub delimiter: Option<u8>,
+    pub end: &'static str,
 }
 
-/// Null is an empty field, and the empty text is `""`, as Headwater reads them.
-fn csv_line<'a>(fields: impl Iterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
+impl Lines {
+    pub fn header(self, fields: &[FieldRef]) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.delimiter.into_iter().for_each(|delimiter| {
+            csv_line(fields.iter().map(|field| Some(field.name().as_str())), delimiter, self.end, &mut out)
+        });
+        out
+    }
+
+    pub fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        let Some(delimiter) = self.delimiter else {
+            return json_lines(batch, self.end, &mut out).context(WRITE).map(|()| out);
+        };
+        let columns = spell(batch).context(WRITE)?;
+        for row in 0..batch.num_rows() {
+            csv_line(
+                columns.iter().map(|texts| texts.is_valid(row).then(|| texts.value(row))),
+                delimiter,
+                self.end,
+                &mut out,
+            );
+        }
+        Ok(out)
+    }
+}
+
+/// Null is an empty field, and blank text is quoted, as Headwater reads them.
+fn csv_line<'a>(fields: impl Iterator<Item = Option<&'a str>>, delimiter: u8, end: &str, out: &mut Vec<u8>) {
     for (position, field) in fields.enumerate() {
-        out.extend((position > 0).then_some(b','));
+        out.extend((position > 0).then_some(delimiter));
         match field {
-            Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
+            Some(text) if text.trim().is_empty() || text.contains([char::from(delimiter), '"', '\n', '\r']) => {
                 out.extend(format!("\"{}\"", text.replace('"', "\"\"")).as_bytes())
             }
             _ => out.extend(field.unwrap_or("").as_bytes()),
         }
     }
-    out.push(b'\n');
+    out.extend(end.as_bytes());
 }
 
-fn json_lines(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
+fn json_lines(batch: &RecordBatch, end: &str, out: &mut Vec<u8>) -> Result<(), ArrowError> {
     let options = EncoderOptions::default().with_explicit_nulls(true);
     let fields = batch.schema_ref().fields();
     let mut encoders = fields
@@ -167,7 +190,8 @@ fn json_lines(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> 
                 );
             }
         }
-        out.extend(b"}\n");
+        out.push(b'}');
+        out.extend(end.as_bytes());
     }
     Ok(())
 }

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, RecordBatch, make_array},
+    array::{Array, ArrayRef, AsArray, RecordBatch, make_array, new_null_array},
     buffer::NullBuffer,
     compute::{CastOptions, cast, cast_with_options, max, min},
-    datatypes::{DataType as Arrow, Decimal128Type, Fields, Int64Type, Schema, TimeUnit},
+    datatypes::{DataType as Arrow, Decimal128Type, Field, Fields, Int64Type, Schema, TimeUnit},
     error::ArrowError,
     util::display::{ArrayFormatter, FormatOptions},
 };
@@ -18,6 +18,7 @@ use crate::{
     block::{Emit, Typer},
     cell::{Cell, Cells, Kind, Store, trim},
     layout::{FileContext, Origin, Slot, TAG, base_name},
+    reader::{Chunk, Decode},
     shred::{DeclaredTypes, Shredder},
     tape::Tape,
     typing::{Evidence, arrow_type, data_type_of},
@@ -36,6 +37,52 @@ enum Shape {
         declared: DeclaredTypes,
         fields: usize,
     },
+}
+
+/// Makes chunks of the batches of a source that is not a file.
+pub struct ArrowReader {
+    columns: Arc<ArrowColumns>,
+    chunks: usize,
+    rows: u64,
+}
+
+struct Batches {
+    columns: Arc<ArrowColumns>,
+    batches: Vec<RecordBatch>,
+    first_row: u64,
+}
+
+impl ArrowReader {
+    /// `columns` have the types that the source declares. A batch's arrays may have others, such as text.
+    pub fn new<'a>(
+        name: &str,
+        columns: impl Iterator<Item = (&'a str, Option<DataType>)>,
+        layout: &Layout,
+    ) -> Result<Self> {
+        let fields: Fields =
+            columns.map(|(name, declared)| Field::new(name, declared.map_or(Arrow::Null, arrow_type), true)).collect();
+        let columns = ArrowColumns::bind(&Schema::new(fields), layout.file_context(0, name, None), layout)?;
+        Ok(Self { columns: Arc::new(columns), chunks: 0, rows: 0 })
+    }
+
+    pub fn chunk(&mut self, batches: Vec<RecordBatch>) -> Chunk {
+        let first_row = self.rows + 1;
+        self.rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        self.chunks += 1;
+        let decoder = Box::new(Batches { columns: self.columns.clone(), batches, first_row });
+        Chunk { decoder, index: self.chunks - 1, name: self.columns.file.name.clone() }
+    }
+}
+
+impl Decode for Batches {
+    fn decode(self: Box<Self>, chunk: usize, layout: &Layout, emit: Emit) -> Result<()> {
+        let (needed, mut row) = (self.columns.needed_fields(), self.first_row);
+        for batch in self.batches {
+            self.columns.decode(&batch.project(&needed).map_err(failed)?, row, chunk, layout, emit)?;
+            row += batch.num_rows() as u64;
+        }
+        Ok(())
+    }
 }
 
 fn failed(cause: ArrowError) -> Error {
@@ -81,20 +128,12 @@ impl ArrowColumns {
             let declared = paths.filter(|(path, _)| !layout.rules.is_json(path)).collect();
             return Ok(Self { file, shape: Shape::Nested { declared, fields: schema.fields().len() } });
         }
-        let delivered_as =
-            |origin: &Origin| layout.origins.get(&origin[0]).cloned().unwrap_or_else(|| Some(origin.clone()));
-        let origins: Vec<_> = all
-            .iter()
-            .enumerate()
-            .filter_map(|(position, (origin, ..))| Some((delivered_as(origin)?, (0, position))))
-            .collect();
-        for (origin, _) in &origins {
+        for (origin, ..) in &all {
             (1..origin.len()).for_each(|depth| layout.saw_branch(&names::reference(&base_name(&origin[..depth]))));
         }
-        let bound = layout.bind(&layout.root(), &file, &origins, |index| declared(all[origins[index].1.1].1))?;
-        let mut slots = vec![None; all.len()];
-        origins.iter().zip(bound).for_each(|((_, (_, position)), slot)| slots[*position] = slot);
-        let mut slots = slots.into_iter();
+        let origins: Vec<_> =
+            all.iter().enumerate().map(|(position, (origin, ..))| (origin.clone(), (0, position))).collect();
+        let mut slots = layout.bind(&layout.root(), &file, &origins, |position| declared(all[position].1))?.into_iter();
         let of_field = |field: &[(Origin, &Arrow, bool)]| slots.by_ref().take(field.len()).collect();
         Ok(Self { file, shape: Shape::Flat(all.chunk_by(|a, b| a.0[0] == b.0[0]).map(of_field).collect()) })
     }
@@ -152,13 +191,18 @@ fn flatten(array: &ArrayRef, outer_nulls: Option<&NullBuffer>, leaves: &mut Vec<
 
 fn add_array(typer: Typer, piece: &mut Piece, slot: &Slot, array: &ArrayRef) -> Result<()> {
     let reading = typer.layout.reading(slot);
+    let no_values = reading
+        .data_type
+        .filter(|_| *array.data_type() == Arrow::Null)
+        .map(|known| new_null_array(&arrow_type(known), array.len()));
+    let array = no_values.as_ref().unwrap_or(array);
     let is_same_type = reading.data_type == Some(data_type_of(array.data_type()));
     if let Some(ready) = is_same_type.then(|| as_table_type(array, typer.file)).flatten() {
         typer.layout.report(slot, reading, Evidence::of_values(whole_digits(&ready)));
         piece.tables[0].columns.push((slot.info.clone(), Some(ready)));
         return Ok(());
     }
-    let mut store = Store::default();
+    let mut store = Store::new(array.as_string_opt::<i32>().map_or(&[], |texts| texts.value_data()));
     let cells = spell(array, &mut store).map_err(|cause| failed(cause).in_column(&slot.info.name))?;
     typer.add_column(piece, slot, Cells { store: &store, cells: &cells, stride: 1, rows: cells.len() })
 }
@@ -169,8 +213,9 @@ fn as_table_type(array: &ArrayRef, file: &FileContext) -> Option<ArrayRef> {
     match array.data_type() {
         Arrow::Utf8 => {
             let is_clean = |text: Option<&str>| text.is_none_or(|text| trim(text.as_bytes()).len() == text.len());
-            return (!file.conventions.has_null_values() && array.as_string::<i32>().iter().all(is_clean))
-                .then(|| array.clone());
+            return (!file.conventions.has_null_values()
+                && (!file.conventions.trims || array.as_string::<i32>().iter().all(is_clean)))
+            .then(|| array.clone());
         }
         Arrow::Timestamp(TimeUnit::Nanosecond, _) => {
             let nanos = cast(array, &Arrow::Int64).ok()?;
@@ -203,6 +248,12 @@ fn spell(array: &ArrayRef, store: &mut Store) -> Result<Vec<Cell>, ArrowError> {
             .as_binary::<i32>()
             .iter()
             .map(|value| value.map_or(Cell::NULL, |value| store.put(Kind::Text, value)))
+            .collect());
+    }
+    if let Some(texts) = array.as_string_opt::<i32>() {
+        return Ok(texts
+            .iter()
+            .map(|text| text.map_or(Cell::NULL, |text| store.put(Kind::Text, text.as_bytes())))
             .collect());
     }
     let kind = if data_type == DataType::String { Kind::Text } else { Kind::Literal };

@@ -11,6 +11,8 @@ use crate::{
     typing::{Guess, Reading, Spelling, Trust, convert},
 };
 
+const NOT_DATA: &str = "if that is not data, list it in `null_values` under `read`, or set the field's `type` and `on_bad_row: quarantine`";
+
 /// A block of records, typed.
 #[derive(Default)]
 pub struct Piece {
@@ -96,13 +98,21 @@ impl Typer<'_> {
                 error.at_line(piece.line_of(table, longest)).in_column(&slot.info.name)
             })?;
             match converted.refused.iter().find(|&&row| self.layout.make_room(slot, reading, cells, row, self.file)) {
-                Some(&row) => cause = Some(row),
+                Some(&row) => cause = Some((row, reading)),
                 None => break (reading, converted),
             }
         };
         self.layout.report(slot, reading, converted.evidence);
-        if cause.is_some() && reading.data_type == Some(DataType::String) {
-            self.explain_text(piece, slot, cells);
+        match cause.filter(|_| reading.data_type == Some(DataType::String)) {
+            Some((row, declared)) if declared.trust == Trust::Stored => {
+                let why = refusal(Some(cells.get(row).1).filter(|_| !slot.info.private), declared, slot).message;
+                let notice = Error::data(format!("becomes text, because {why}"))
+                    .in_file(&self.file.name)
+                    .at_line(piece.line_of(table, row));
+                self.layout.explain_text(slot, notice.in_column(&slot.info.name).remedy(NOT_DATA));
+            }
+            Some(_) => self.explain_text(piece, slot, cells),
+            None => {}
         }
         for row in converted.refused {
             let text = Some(cells.get(row).1).filter(|_| !slot.info.private);
@@ -134,8 +144,7 @@ impl Typer<'_> {
                 && refused.len() * 2 <= filled.len()
             {
                 let value = if slot.info.private { "its value here".to_owned() } else { quoted(cells.get(row).1) };
-                let notice = Error::data(format!("stays text, because {value} is not {}", what.0))
-                    .remedy("if that is not data, list it in `null_values` under `read`, or set the field's `type` and `on_bad_row: quarantine`");
+                let notice = Error::data(format!("stays text, because {value} is not {}", what.0)).remedy(NOT_DATA);
                 let line = piece.line_of(piece.tables.len() - 1, row);
                 return self
                     .layout

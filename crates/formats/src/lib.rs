@@ -24,8 +24,9 @@ mod typing;
 mod xlsx;
 mod xml;
 
+pub use arrow_input::ArrowReader;
 pub use block::{Fault, Piece, TablePiece, Unparsed};
-pub use layout::{ColumnInfo, ColumnMemory, Layout, Memory, Settled, TableInfo};
+pub use layout::{ColumnInfo, ColumnMemory, Layout, Memory, Settled, TableInfo, Written};
 pub use parquet_file::SharedFile;
 pub use reader::{Chunk, Input, Reader, file_type, is_packed};
 pub use tape::write_json_string;

@@ -11,7 +11,7 @@ pub const MAX_CHILD_TABLES: usize = 500;
 pub const FREE_UNPACKED_BYTES: u64 = 256 << 20;
 pub const MAX_UNPACK_RATIO: u64 = 500;
 
-pub(crate) fn field_too_large() -> Error {
+pub fn field_too_large() -> Error {
     Error::data(format!("a field is larger than the limit of {} MiB", MAX_FIELD_BYTES >> 20))
         .remedy("look for a quote that is never closed, or `exclude` the field")
 }

@@ -140,9 +140,9 @@ impl<'a> Reader<'a> {
 
 /// Whole records of one file.
 pub struct Chunk {
-    decoder: Box<dyn Decode>,
-    index: usize,
-    name: String,
+    pub(crate) decoder: Box<dyn Decode>,
+    pub(crate) index: usize,
+    pub(crate) name: String,
 }
 
 impl Chunk {

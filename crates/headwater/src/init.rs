@@ -28,7 +28,7 @@ pub struct Initialised {
 pub fn init(folder: &Path) -> Result<Initialised> {
     let existed = ["headwater.yaml", "headwater.yml"].iter().any(|name| folder.join(name).exists());
     let mut written = Vec::new();
-    let mut append = |name: &str, text: &str, mode: u32| {
+    let mut append = |name: &str, text: &str, mode: u32| -> Result<()> {
         let path = folder.join(name);
         let file = fs::create_dir_all(path.parent().unwrap_or(folder))
             .and_then(|()| File::options().create(true).append(true).mode(mode).open(&path));

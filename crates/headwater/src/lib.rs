@@ -10,6 +10,7 @@
 //! # Ok::<(), headwater::Error>(())
 //! ```
 
+mod discover;
 mod init;
 mod load;
 mod rebuild;
@@ -20,6 +21,7 @@ mod status;
 
 use std::path::Path;
 
+pub use discover::{Discovered, DiscoveredEntity, discover};
 pub use headwater_engine::{Format, Rows, write_rows};
 pub use headwater_lake::manifest::Counts;
 pub use headwater_spec::{Error, ErrorKind, Problems, Project, Result, json_schema, parse_time};

@@ -6,7 +6,7 @@ use headwater_spec::{Entity, Error, ErrorKind, Project, Result};
 
 use crate::{
     EntityReport, Observer, RunReport,
-    load::{Delivered, FromBronze, Loader, Origin, Request},
+    load::{Loader, Replay, Request, extract_name},
     run::{record_run, timed},
 };
 
@@ -30,10 +30,8 @@ pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer
         check(entity, &ledger, &batches, options)?;
         let mut loader = Loader::new(project, entity, &lake, home.draft(), observer)?.without_archive();
         let rejections = home.rejections()?;
-        let files = batches
-            .iter()
-            .flat_map(|batch| &batch.files)
-            .chain(rejections.iter().flat_map(|rejection| &rejection.files));
+        let files =
+            batches.iter().flat_map(Batch::all_files).chain(rejections.iter().flat_map(|rejection| &rejection.files));
         let copies: Vec<_> = files.filter_map(|file| file.archived.as_ref()).collect();
         if let Some(key) = loader.key.as_ref().filter(|_| options.purge) {
             key.register(&lake)?;
@@ -70,11 +68,7 @@ fn check(entity: &Entity, ledger: &Ledger, batches: &[Batch], options: &RebuildO
         return Err(Error::definition("a mask was added, and the lake holds the field's old values in clear")
             .remedy(format!("run `headwater rebuild {} --purge`", entity.name)));
     }
-    match batches
-        .iter()
-        .filter(is_later)
-        .find(|batch| batch.load.is_some() && batch.files.iter().any(|file| file.archived.is_none()))
-    {
+    match batches.iter().filter(is_later).find(|batch| batch.load.is_some() && !Replay::is_archived(batch)) {
         Some(batch) => {
             Err(Error::definition(format!("batch {} was not archived, so leaving it out would lose it", batch.number))
                 .remedy("rebuild without --to"))
@@ -92,40 +86,37 @@ fn replay(
     report: &mut EntityReport,
 ) -> Result<()> {
     let is_data = batch.load.is_some() || batch.left_out;
-    let is_archived = batch.files.iter().all(|file| file.archived.is_some());
-    let (from_bronze, files) = match is_archived || !is_data {
-        true => (
-            None,
-            batch.files.iter().map(|record| Delivered { record: record.clone(), origin: Origin::Archive }).collect(),
-        ),
-        false => FromBronze::new(home, batch).map(|(replay, files)| (Some(replay), files))?,
-    };
     let left_out = is_data && options.to.is_some_and(|to| batch.slot > to);
     if left_out || !is_data {
         let attempt = loader.home.begin(batch.number)?;
         let carried = Batch { attempt: attempt.id.clone(), left_out, load: None, ..batch.clone() };
         return attempt.commit(&carried, Vec::new(), ledger);
     }
-    if !is_archived && batch.load.iter().flat_map(|load| load.counts.values()).any(|counts| counts.rejected > 0) {
+    let (replay, files) = Replay::new(home, batch, options.purge)?;
+    if replay.holds_rejected_rows() && options.purge {
         report.warn([Error::data(
-            "rows that were quarantined without an archive cannot be tried again, and leave the quarantine table",
+            "rows that were quarantined are not in the archive, and may hold private values, so the purge removed them",
         )]);
     }
     let request = Request {
+        entity: loader.entity.clone(),
+        extract_name: extract_name(loader.entity, batch.slot.with_timezone(&loader.project.timezone)),
         slot: batch.slot,
         loaded_at: batch.loaded_at,
         finishes_slot: batch.finishes_slot,
         overtaken_by: batch.overtaken_by.iter().copied().filter(|number| ledger.slots.contains_key(number)).collect(),
         files,
+        extent: batch.extent,
+        ignores_watermark: false,
         archive_only: false,
         // Its deletes were accepted when it was first loaded.
         allow_deletes: true,
-        from_bronze,
+        replay: Some(replay),
     };
     loader.load(&request, ledger, report).or_else(|error| {
         // A damaged copy shows first as a bad row, but its checksum tells the real cause.
         for file in request.files.iter().filter(|_| error.kind == ErrorKind::Data) {
-            file.finish(file.open(loader, None)?.0, None)?;
+            file.finish(file.open(loader, None, None)?.0, None)?;
         }
         Err(Error {
             message: format!("{} (batch {}; the tables are as they were)", error.message, batch.number),

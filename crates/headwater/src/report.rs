@@ -12,7 +12,7 @@ use serde::Serialize;
 
 /// Hears how a run is going. Its methods are called from any thread.
 pub trait Observer: Sync {
-    /// `done` of `total` bytes have been read.
+    /// `done` of `total` bytes have been read. For a database, `total` is 0.
     fn progress(&self, _entity: &str, _done: u64, _total: u64) {}
 
     /// Another run is loading the entity, and this one waits for it.

@@ -4,7 +4,7 @@ use std::{io::Read, os::unix::fs::FileExt};
 
 use headwater_connectors::folder::{SourceFile, name_order};
 use headwater_lake::{Home, Ledger, archive::Tee, manifest::FileRecord};
-use headwater_spec::{Batching, Context, Entity, Error, Result, SilverType};
+use headwater_spec::{Batching, Context, Entity, Error, OutputFormat, Result, SilverType};
 
 pub struct NextBatch {
     /// Each with the offset in its text before which it was loaded earlier.
@@ -15,7 +15,7 @@ pub struct NextBatch {
 }
 
 impl NextBatch {
-    fn of(files: Vec<SourceFile>) -> Self {
+    pub fn of(files: Vec<SourceFile>) -> Self {
         Self { files: files.into_iter().map(|file| (file, 0)).collect(), archive_only: false, warning: None }
     }
 }
@@ -49,8 +49,10 @@ impl Selector<'_> {
     /// The batches in the order in which they are to be loaded.
     pub fn select(&mut self, files: Vec<SourceFile>) -> Result<Vec<NextBatch>> {
         let (config, settings) = (&self.entity.config, &self.entity.settings);
-        let (readable, others): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|file| headwater_formats::file_type(&file.name, &config.read).is_some());
+        let is_binary = config.output_format == Some(OutputFormat::Binary);
+        let (readable, others): (Vec<_>, Vec<_>) = files
+            .into_iter()
+            .partition(|file| !is_binary && headwater_formats::file_type(&file.name, &config.read).is_some());
         let mut batches = Vec::new();
         for file in others {
             if !self.is_unchanged(&file, true)? {
@@ -62,7 +64,11 @@ impl Selector<'_> {
                 let warning = Error::data(format!("the file is of no known format, so it is {what}"))
                     .in_file(&file.path)
                     .remedy("to load it, set `file_type` under `read`");
-                batches.push(NextBatch { archive_only: true, warning: Some(warning), ..NextBatch::of(vec![file]) });
+                batches.push(NextBatch {
+                    archive_only: true,
+                    warning: Some(warning).filter(|_| !is_binary),
+                    ..NextBatch::of(vec![file])
+                });
             }
         }
         if settings.silver_type().is_whole() && config.batch != Some(Batching::PerFile) {

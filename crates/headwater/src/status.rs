@@ -1,10 +1,7 @@
 //! What the lake says about its entities. Nothing here takes a lock or writes.
 
 use chrono::{DateTime, Utc};
-use headwater_lake::{
-    Lake, Zone,
-    manifest::{Counts, FileRecord},
-};
+use headwater_lake::{Lake, Zone, manifest::Counts};
 use headwater_spec::{Entity, Error, Project, Result};
 use serde::Serialize;
 
@@ -16,6 +13,9 @@ pub struct EntityStatus {
     pub last_run_at: Option<DateTime<Utc>>,
     pub last_loaded_at: Option<DateTime<Utc>>,
     pub last_slot: Option<DateTime<Utc>>,
+    /// The schedule's next slot.
+    pub next_slot: Option<DateTime<Utc>>,
+    pub watermark: Option<String>,
     pub batches: usize,
     /// Silver's version and number of rows.
     pub version: Option<u64>,
@@ -26,10 +26,10 @@ pub struct EntityStatus {
 
 pub fn status(project: &Project) -> Result<Vec<EntityStatus>> {
     let lake = Lake::open(project)?;
-    project.entities.iter().map(|entity| entity_status(entity, &lake)).collect()
+    project.entities.iter().map(|entity| entity_status(entity, project, &lake)).collect()
 }
 
-fn entity_status(entity: &Entity, lake: &Lake) -> Result<EntityStatus> {
+fn entity_status(entity: &Entity, project: &Project, lake: &Lake) -> Result<EntityStatus> {
     let home = lake.home(&entity.name)?;
     let (ledger, last_run) = (home.ledger()?, home.last_run()?);
     let silver = lake.table(Zone::Silver, &home.entity)?;
@@ -43,6 +43,8 @@ fn entity_status(entity: &Entity, lake: &Lake) -> Result<EntityStatus> {
         last_run_at: last_run.as_ref().map(|run| run.ended_at),
         last_loaded_at: ledger.last_loaded_at,
         last_slot: ledger.slots.values().max().copied(),
+        next_slot: entity.schedule.as_ref().and_then(|schedule| schedule.next(Utc::now(), project.timezone)),
+        watermark: ledger.watermark.and_then(|watermark| watermark.value),
         batches: ledger.slots.len(),
         version: silver.version(),
         rows: silver.rows(),
@@ -79,7 +81,6 @@ pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
         return Err(Error::definition(format!("there is no table `{name}`"))
             .remedy(headwater_spec::names::suggest(name, ledger.table_names(Zone::Silver))));
     }
-    let paths = |files: &[FileRecord]| files.iter().map(|file| file.path.clone()).collect();
     let mut entries = Vec::new();
     for number in 1..=ledger.batches {
         let batch = home.batch(number)?;
@@ -103,7 +104,7 @@ pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
                 .and_then(|load| load.counts.iter().find(|(table, _)| is_named(table)))
                 .map(|(_, counts)| *counts)
                 .unwrap_or_default(),
-            files: paths(&batch.files),
+            files: batch.all_files().map(|file| file.path.clone()).collect(),
             error: None,
         });
     }
@@ -114,7 +115,7 @@ pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
         time: rejection.rejected_at,
         version: None,
         rows: Counts::default(),
-        files: paths(&rejection.files),
+        files: rejection.files.into_iter().map(|file| file.path).collect(),
         error: rejection.error,
     }));
     entries.sort_by_key(|entry| entry.time);

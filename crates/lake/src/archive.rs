@@ -15,8 +15,11 @@ use serde_json::json;
 use crate::{
     Attempt, Key, Lake, Zone,
     disk::{self, NewFile},
-    manifest::{Archived, FileRecord, Packing},
+    manifest::{Archived, Batch, FileRecord, Packing},
 };
+
+/// A step that fits the processor's cache is hashed and copied before it leaves it.
+const STEP_BYTES: usize = 256 << 10;
 
 /// Where and how one batch's files are archived.
 pub struct Shelf<'a> {
@@ -71,14 +74,15 @@ impl<'a> Shelf<'a> {
     }
 
     /// Writes the manifest beside the copies, so that the archive explains itself without the rest of the lake.
-    pub fn finish(&self, files: &[FileRecord], batch: Option<u64>) -> Result<()> {
+    pub fn finish<'f>(&self, files: impl Iterator<Item = &'f FileRecord>, batch: Option<&Batch>) -> Result<()> {
         let file = |file: &FileRecord| json!({"path": file.path, "size": file.size, "blake3": file.checksum, "archived": file.archived});
         let manifest = json!({
             "entity": self.attempt.home.entity,
             "status": if batch.is_some() { "accepted" } else { "rejected" },
-            "batch": batch,
+            "batch": batch.map(|batch| batch.number),
+            "extent": batch.map(|batch| batch.extent),
             "slot": self.slot,
-            "files": files.iter().map(file).collect::<Vec<_>>(),
+            "files": files.map(file).collect::<Vec<_>>(),
         });
         let mut out = self.attempt.create(&self.day_folder(), &format!("{}.manifest.json", self.attempt.id))?;
         serde_json::to_writer_pretty(&mut out, &manifest).context("write a manifest")?;
@@ -126,49 +130,79 @@ pub struct Copy {
     archived: Archived,
 }
 
-/// Passes a file's bytes on while it checksums and archives them, so what is archived is what was parsed.
-pub struct Tee {
-    source: Box<dyn Read + Send>,
+/// Checksums the bytes that are written to it, and archives them if it has a copy to write.
+pub struct Recorder {
     name: String,
     hasher: blake3::Hasher,
     copy: Option<Copy>,
 }
 
-/// What went through a [`Tee`].
-pub struct Passed {
-    pub size: u64,
-    pub checksum: String,
-    pub archived: Option<Archived>,
+impl Recorder {
+    pub fn new(name: &str, copy: Option<Copy>) -> Self {
+        Self { name: name.to_owned(), hasher: blake3::Hasher::new(), copy }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.hasher.count()
+    }
+
+    pub fn record(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hasher.update(bytes);
+        self.copy
+            .as_mut()
+            .map_or(Ok(()), |copy| copy.sink.write_all(bytes))
+            .context(format_args!("archive {}", self.name))
+    }
+
+    /// Makes the copy durable.
+    pub fn finish(self) -> Result<FileRecord> {
+        let mut record = FileRecord {
+            size: self.size(),
+            checksum: self.hasher.finalize().to_string(),
+            path: self.name,
+            ..FileRecord::default()
+        };
+        if let Some(Copy { sink, path, archived }) = self.copy {
+            sink.finish()?;
+            disk::sync_folder(path.parent().unwrap_or(&path)).context(format_args!("sync {}", path.display()))?;
+            record.archived = Some(archived);
+        }
+        Ok(record)
+    }
+}
+
+impl Write for Recorder {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.record(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Passes a file's bytes on while it records them, so what is archived is what was parsed.
+pub struct Tee {
+    source: Box<dyn Read + Send>,
+    recorder: Recorder,
 }
 
 impl Tee {
     pub fn new(source: Box<dyn Read + Send>, name: &str, copy: Option<Copy>) -> Self {
-        Self { source, name: name.to_owned(), hasher: blake3::Hasher::new(), copy }
+        Self { source, recorder: Recorder::new(name, copy) }
     }
 
     /// Reads whatever is left, and makes the copy durable.
-    pub fn finish(mut self) -> Result<Passed> {
-        let mut buffer = vec![0; 256 << 10];
+    pub fn finish(mut self) -> Result<FileRecord> {
+        let mut buffer = vec![0; STEP_BYTES];
         while self.pass(&mut buffer)? > 0 {}
-        let mut passed =
-            Passed { size: self.hasher.count(), checksum: self.hasher.finalize().to_string(), archived: None };
-        if let Some(Copy { sink, path, archived }) = self.copy {
-            sink.finish()?;
-            disk::sync_folder(path.parent().unwrap_or(&path)).context(format_args!("sync {}", path.display()))?;
-            passed.archived = Some(archived);
-        }
-        Ok(passed)
+        self.recorder.finish()
     }
 
     fn pass(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        // A step that fits the processor's cache is hashed and copied before it leaves it.
-        let step = buffer.len().min(256 << 10);
-        let length = self.source.read(&mut buffer[..step]).context(format_args!("read {}", self.name))?;
-        self.hasher.update(&buffer[..length]);
-        if let Some(copy) = &mut self.copy {
-            copy.sink.write_all(&buffer[..length]).context(format_args!("archive {}", self.name))?;
-        }
-        Ok(length)
+        let step = buffer.len().min(STEP_BYTES);
+        let length = self.source.read(&mut buffer[..step]).context(format_args!("read {}", self.recorder.name))?;
+        self.recorder.record(&buffer[..length]).map(|()| length)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{Field, FieldRef};
 use chrono::Utc;
 use deltalake_core::{
     DeltaTable, DeltaTableError,
@@ -18,7 +18,7 @@ use deltalake_core::{
     protocol::{DeltaOperation, SaveMode, checkpoints::create_checkpoint},
     table::state::DeltaTableState,
 };
-use headwater_formats::data_type_of;
+use headwater_formats::{arrow_type, data_type_of};
 use headwater_spec::{Context, DataType, Error, Result};
 use object_store::prefix::PrefixStore;
 use serde_json::{Value, json};
@@ -98,6 +98,16 @@ impl Table {
 
     fn schema(&self) -> Value {
         self.state().and_then(|state| serde_json::from_str(state.metadata().schema_string()).ok()).unwrap_or_default()
+    }
+
+    /// The table's columns that are not among `fields`.
+    pub(crate) fn other_fields(&self, fields: &[FieldRef]) -> Vec<FieldRef> {
+        let (schema, names) = (self.schema(), fields.iter().map(|field| field.name().as_str()).collect::<HashSet<_>>());
+        let other = |column: &Value| {
+            let name = column["name"].as_str().filter(|name| !names.contains(name))?;
+            Some(Arc::new(Field::new(name, arrow_type(column["type"].as_str()?.parse().ok()?), true)))
+        };
+        schema["fields"].as_array().into_iter().flatten().filter_map(other).collect()
     }
 
     /// Those of `fields` that the table has under another type, each with that type.

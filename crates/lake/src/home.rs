@@ -61,12 +61,12 @@ impl Home {
         if suffix.is_empty() { self.entity.clone() } else { format!("{}__{suffix}", self.entity) }
     }
 
-    /// The files in bronze that hold a batch's rows of the entity's own table.
-    pub fn delivered_files(&self, batch: &Batch) -> Vec<PathBuf> {
+    /// The files that hold a batch's rows in the entity's own table of a zone.
+    pub fn delivered_files(&self, batch: &Batch, zone: Zone) -> Vec<PathBuf> {
         let changes = batch.load.iter().flat_map(|load| &load.changes);
-        let own = changes.filter(|change| change.zone == Zone::Bronze && change.table == self.entity);
+        let own = changes.filter(|change| change.zone == zone && change.table == self.entity);
         own.flat_map(|change| &change.delivered)
-            .map(|name| self.lake.zone(Zone::Bronze).join(&self.entity).join(name))
+            .map(|name| self.lake.zone(zone).join(&self.entity).join(name))
             .collect()
     }
 

@@ -7,12 +7,12 @@ use std::{
 
 use chrono::{DateTime, Utc};
 use headwater_formats::Memory;
-use headwater_spec::{Error, Result, SilverType};
+use headwater_spec::{Error, Result, SilverType, Watermark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Home, Zone, disk,
-    manifest::{Batch, FileRecord},
+    manifest::{Batch, Extent, FileRecord},
 };
 
 /// The summary is saved this often, so that opening reads no more manifests than this.
@@ -31,6 +31,7 @@ pub struct Ledger {
     pub tables: BTreeMap<Zone, BTreeMap<String, u64>>,
     pub last_loaded_at: Option<DateTime<Utc>>,
     pub memory: Memory,
+    pub watermark: Option<Watermark>,
     /// The silver type and the keys of the latest load.
     pub identity: Option<(SilverType, Vec<String>)>,
 }
@@ -46,9 +47,10 @@ pub struct KnownFile {
 
 impl Ledger {
     pub(crate) fn add(&mut self, batch: &Batch) {
+        let is_trial = matches!(batch.extent, Extent::Trial(_));
         self.batches = batch.number;
         self.finished_slots.extend(batch.finishes_slot.then_some(batch.slot));
-        for file in &batch.files {
+        for file in batch.files.iter().filter(|_| !is_trial) {
             self.files.insert(
                 file.path.clone(),
                 KnownFile {
@@ -59,9 +61,10 @@ impl Ledger {
             );
         }
         let Some(load) = &batch.load else { return };
-        self.slots.insert(batch.number, batch.slot);
+        self.slots.extend((!is_trial).then_some((batch.number, batch.slot)));
+        self.watermark = batch.watermark.clone().or(self.watermark.take());
         self.last_loaded_at = Some(batch.loaded_at);
-        self.memory = load.memory.clone();
+        self.memory = load.steps.memory.clone();
         self.identity = Some((load.silver_type, load.keys.clone()));
         for change in &load.changes {
             self.tables.entry(change.zone).or_default().insert(change.table.clone(), batch.number);

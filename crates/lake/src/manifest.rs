@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use deltalake_core::kernel::Action;
 use headwater_formats::Memory;
-use headwater_spec::{Error, Mask, SilverType, Substitution};
+use headwater_spec::{DataType, Error, Mask, OutputFormat, SilverType, Substitution, Watermark};
 use serde::{Deserialize, Serialize};
 
 use crate::Zone;
@@ -20,7 +20,15 @@ pub struct Batch {
     pub slot: DateTime<Utc>,
     pub finishes_slot: bool,
     pub loaded_at: DateTime<Utc>,
+    /// The files that were delivered. A database delivers none.
     pub files: Vec<FileRecord>,
+    /// What the archive holds in their place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extract: Option<Extract>,
+    pub extent: Extent,
+    /// Where the source's next read starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Watermark>,
     /// Batches with newer rows that were loaded before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overtaken_by: Vec<u64>,
@@ -31,15 +39,71 @@ pub struct Batch {
     pub load: Option<Load>,
 }
 
+/// How much of the source a batch holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    /// All that was delivered. The silver type says whether what it lacks has gone.
+    Delivery,
+    /// Some of the rows, so nothing has gone.
+    Part,
+    /// Every current row, so what it lacks has gone.
+    Everything,
+    /// The differences from the batch before, with deleted rows in files of their own.
+    Delta,
+    /// The first rows only. It consumes no file.
+    Trial(usize),
+}
+
+/// The steps between delivered values and stored ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Steps {
+    pub substitutions: Vec<Substitution>,
+    pub masks: BTreeMap<String, Mask>,
+    pub memory: Memory,
+}
+
+/// Rows that Headwater wrote to the archive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Extract {
+    pub files: Vec<FileRecord>,
+    pub format: OutputFormat,
+    pub delimiter: char,
+    pub types: BTreeMap<String, DataType>,
+    /// Absent if the rows are as the source gave them.
+    pub steps: Option<Steps>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CdcMark {
+    Change,
+    Delete,
+    Equal,
+}
+
+impl CdcMark {
+    pub const ALL: [Self; 3] = [Self::Change, Self::Delete, Self::Equal];
+
+    pub fn name(self) -> &'static str {
+        ["change", "delete", "equal"][self as usize]
+    }
+}
+
+impl Batch {
+    /// The delivered files and the extract's.
+    pub fn all_files(&self) -> impl Iterator<Item = &FileRecord> {
+        self.files.iter().chain(self.extract.iter().flat_map(|extract| &extract.files))
+    }
+}
+
 /// What a batch did to the tables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Load {
     pub silver_type: SilverType,
     pub keys: Vec<String>,
-    /// The steps that bronze's values have been through.
-    pub substitutions: Vec<Substitution>,
-    pub masks: BTreeMap<String, Mask>,
-    pub memory: Memory,
+    /// What bronze's values have been through.
+    pub steps: Steps,
     /// By table name; the entity's own table sorts first.
     pub counts: BTreeMap<String, Counts>,
     pub changes: Vec<TableChange>,
@@ -79,8 +143,8 @@ pub struct TableChange {
     pub delivered: Vec<String>,
 }
 
-/// A delivered file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A delivered file, or one of an extract.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
     /// Relative to the project, if it lies in it.
     pub path: String,
@@ -96,6 +160,9 @@ pub struct FileRecord {
     pub resume_at: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<Archived>,
+    /// In a delta, what all of the file's rows are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cdc: Option<CdcMark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

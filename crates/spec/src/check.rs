@@ -7,7 +7,10 @@ use crate::{
     DataType, Error, Result, Variables, names,
     project::{Glob, Name, TimeZone},
     read_options::{CellRange, Character, Charset, FileType, TimeFormat},
+    schedule::{ClockTime, Cron},
     settings::{Archive, Compression},
+    source::{LineEnd, Lookback},
+    tokens::TokenFormat,
     yaml::{Node, Value},
 };
 
@@ -38,6 +41,11 @@ fn parse_format(format: &str, text: &str) -> Result<()> {
         "cell-range" => text.parse::<CellRange>().map(drop),
         "character" => text.parse::<Character>().map(drop),
         "charset" => text.parse::<Charset>().map(drop),
+        "clock-time" => text.parse::<ClockTime>().map(drop),
+        "cron" => text.parse::<Cron>().map(drop),
+        "line-end" => text.parse::<LineEnd>().map(drop),
+        "lookback" => text.parse::<Lookback>().map(drop),
+        "token-format" => text.parse::<TokenFormat>().map(drop),
         "compression" => text.parse::<Compression>().map(drop),
         "data-type" => text.parse::<DataType>().map(drop),
         "file-type" => text.parse::<FileType>().map(drop),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::{
-    Entity, Error, Project, Result, SourceKind, SubstitutionKind, Variables,
+    Entity, Error, Project, Result, SilverType, Source, SourceKind, SubstitutionKind, Variables,
     check::Checker,
     names,
     project::{EntityEntry, Glob, ProjectFile, SourceEntry},
@@ -113,6 +113,7 @@ impl Loader<'_> {
             .collect();
         self.checker.problems.extend(rules::check_table_names(&entities));
 
+        let sources = sources.iter().filter_map(|item| self.source(item, &root)).collect();
         json.as_object_mut()?.retain(|key, _| key != "sources" && key != "entities");
         let file: ProjectFile = self.deserialize(main, json)?;
         self.checker.problems.extend(rules::check_project(&file, main));
@@ -123,6 +124,7 @@ impl Loader<'_> {
             timezone: file.timezone.map_or(chrono_tz::UTC, |zone| zone.0),
             zones: file.zones,
             max_workers: file.max_workers,
+            sources,
             entities: entities.into_iter().map(|(entity, _)| entity).collect(),
             variables: self.checker.variables.clone(),
         })
@@ -181,14 +183,21 @@ impl Loader<'_> {
         let mut json = item.json.clone();
         json["settings"] = overlay(defaults.1, &json["settings"]);
         json["source"]["config"] = overlay(&source.json["config"], &json["source"]["config"]);
-        let entry: EntityEntry = self.deserialize(item.node, json)?;
-        let source: SourceEntry = self.deserialize(source.node, source.json.clone())?;
+        let mut entry: EntityEntry = self.deserialize(item.node, json)?;
+        let source = self.source(source, root)?;
+        self.checker.problems.extend(rules::check_config_keys(source.kind, item.node.nearest(&["source", "config"])));
 
-        let (default_root, default_path) = match source.kind {
-            SourceKind::Staging => ("staging", Some(entry.name.0.as_str())),
-            SourceKind::Local => ("", None),
-        };
-        let source_root = root.join(source.config.path.as_deref().unwrap_or(default_root));
+        let default_path = (source.kind == SourceKind::Staging).then_some(entry.name.0.as_str());
+        let (config, settings) = (&entry.source.config, &mut entry.settings);
+        let chosen_type = settings.silver_type;
+        if config.is_partial() {
+            settings.silver_type.get_or_insert(if settings.keys.is_empty() {
+                SilverType::Append
+            } else {
+                SilverType::Upsert
+            });
+        }
+        settings.trim.get_or_insert(!source.kind.is_database());
         let substitutions =
             [item.node, defaults.0].into_iter().find_map(|node| node.get("settings")?.get("substitutions"));
         for (each, node) in entry.settings.substitutions.iter().zip(substitutions.into_iter().flat_map(Node::items)) {
@@ -196,17 +205,27 @@ impl Loader<'_> {
             self.checker.problems.extend(problem.map(|problem| node.nearest(&["replace"]).locate(problem)));
         }
         let entity = Entity {
-            path: own_path.or(default_path).map_or(source_root.clone(), |path| source_root.join(path)),
-            source_root,
+            path: own_path.or(default_path).map_or(source.root.clone(), |path| source.root.join(path)),
+            source_root: source.root,
             name: entry.name.0,
             description: entry.description,
-            source: source.name.0,
+            source: source.name,
             kind: source.kind,
+            mirrors_source: chosen_type != Some(SilverType::Append) && !entry.source.config.has_window(),
             config: entry.source.config,
             settings: entry.settings,
+            schedule: entry.schedule,
         };
         self.checker.problems.extend(rules::check_entity(&entity, item.node));
         Some(entity)
+    }
+
+    fn source(&mut self, item: &Item, root: &Path) -> Option<Source> {
+        let SourceEntry { name, kind, config } = self.deserialize(item.node, item.json.clone())?;
+        self.checker.problems.extend(rules::check_config_keys(kind, item.node.nearest(&["config"])));
+        let root =
+            root.join(config.path.as_deref().unwrap_or(if kind == SourceKind::Staging { "staging" } else { "" }));
+        Some(Source { name: name.0, kind, root, config })
     }
 
     /// Fails only where a required key was already reported, unless the checker has missed something.

@@ -5,7 +5,10 @@ use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, ReadOptions, Result, Settings, Variables, check::text_type, names};
+use crate::{
+    Error, OutputFormat, Result, Schedule, Settings, SourceConfig, SourceKind, Times, Variables, check::text_type,
+    names,
+};
 
 /// A Headwater project.
 #[derive(Deserialize, JsonSchema)]
@@ -50,7 +53,7 @@ pub(crate) struct SourceEntry {
     pub kind: SourceKind,
     /// Defaults for the source's entities.
     #[serde(default)]
-    pub config: FileConfig,
+    pub config: SourceConfig,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -60,6 +63,8 @@ pub(crate) struct EntityEntry {
     pub name: Name,
     pub description: Option<String>,
     pub source: SourceUse,
+    /// When `run --due` loads the entity: never, hourly, daily, monthly, or the details.
+    pub schedule: Option<Schedule>,
     #[serde(default)]
     pub settings: Settings,
 }
@@ -72,44 +77,7 @@ pub(crate) struct SourceUse {
     pub name: String,
     /// Laid over the source's `config`.
     #[serde(default)]
-    pub config: FileConfig,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum SourceKind {
-    /// Files in `staging/<entity>/`, beside the project file.
-    Staging,
-    /// Files in any folder of this machine.
-    Local,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct FileConfig {
-    /// A folder or a file. An entity's path is relative to its source's.
-    pub path: Option<String>,
-    /// A part of the name, or a glob if it has `*`. A glob with `/` looks into subfolders.
-    pub file_name: Option<Glob>,
-    /// Whether several files are the parts of one snapshot or successive ones.
-    pub batch: Option<Batching>,
-    /// Nothing is loaded until a file of this name is in the folder.
-    pub ready_file: Option<String>,
-    /// Nothing is loaded until every file has been left alone for this long.
-    pub settle_seconds: Option<u32>,
-    pub read: ReadOptions,
-    /// Another spelling of `read`.
-    #[schemars(extend("x-same-as" = "read"))]
-    spark_read_options: Option<ReadOptions>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Batching {
-    /// The files are the parts of one batch.
-    Together,
-    /// Each new file is a batch, in name order.
-    PerFile,
+    pub config: SourceConfig,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -201,7 +169,8 @@ impl FromStr for Glob {
 
     fn from_str(text: &str) -> Result<Self> {
         let build = || GlobBuilder::new(text).literal_separator(true).case_insensitive(true).build();
-        let glob = text.contains('*').then(build).transpose().map_err(Error::definition)?;
+        // One with time tokens is built once they are filled in.
+        let glob = (text.contains('*') && !text.contains("[__")).then(build).transpose().map_err(Error::definition)?;
         Ok(Self { text: text.to_owned(), matcher: glob.map(|glob| glob.compile_matcher()) })
     }
 }
@@ -217,6 +186,7 @@ pub struct Project {
     pub timezone: Tz,
     pub zones: Zones,
     pub max_workers: Option<usize>,
+    pub sources: Vec<Source>,
     pub entities: Vec<Entity>,
     pub variables: Variables,
 }
@@ -232,6 +202,15 @@ impl Project {
 }
 
 #[derive(Clone, Debug)]
+pub struct Source {
+    pub name: String,
+    pub kind: SourceKind,
+    /// For files: its folder.
+    pub root: PathBuf,
+    pub config: SourceConfig,
+}
+
+#[derive(Clone, Debug)]
 pub struct Entity {
     pub name: String,
     pub description: Option<String>,
@@ -241,6 +220,36 @@ pub struct Entity {
     pub source_root: PathBuf,
     /// The entity's folder or file.
     pub path: PathBuf,
-    pub config: FileConfig,
+    pub config: SourceConfig,
     pub settings: Settings,
+    pub schedule: Option<Schedule>,
+    /// Whether `--full` may delete what the source no longer has. An `append` that the user chose is history.
+    pub mirrors_source: bool,
+}
+
+impl Entity {
+    /// Whether the archive gets rows that Headwater has written, rather than files as they came.
+    pub fn makes_extracts(&self) -> bool {
+        self.kind.is_database()
+            || self.config.cdc
+            || self.config.output_format.is_some_and(|format| format != OutputFormat::Binary)
+    }
+
+    /// With its time tokens filled in.
+    pub fn at(&self, times: &Times) -> Result<Self> {
+        let format = self.config.token_format(self.kind);
+        let path = times.render(&self.path.to_string_lossy(), &format)?.into();
+        // A dated folder may not exist yet, but the one that holds it must.
+        let source_root = self
+            .source_root
+            .components()
+            .take_while(|part| !part.as_os_str().to_string_lossy().contains("[__"))
+            .collect();
+        Ok(Self {
+            path,
+            source_root,
+            config: self.config.at(times, self.kind).map_err(|(_, error)| error)?,
+            ..self.clone()
+        })
+    }
 }

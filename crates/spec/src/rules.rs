@@ -1,9 +1,11 @@
 //! Rules that span several keys of a project.
 
 use crate::{
-    Batching, DataType, Entity, Error, Mask, Normalization, SilverType, SourceKind,
+    Batching, DataType, Entity, Error, Mask, Normalization, OutputFormat, Schedule, SilverType, SourceKind, Times,
     names::{self, SEPARATOR, is_within, reference},
     project::ProjectFile,
+    tokens::WATERMARK,
+    watermark_comparisons,
     yaml::Node,
 };
 
@@ -38,9 +40,24 @@ pub(crate) fn check_table_names(entities: &[(Entity, &Node)]) -> Vec<Error> {
     clashes.collect()
 }
 
+/// A source's `config`, or an entity's, may hold only the keys of that kind of source.
+pub(crate) fn check_config_keys(kind: SourceKind, config: &Node) -> Vec<Error> {
+    let other = if kind.is_database() { "file sources" } else { "databases" };
+    kind.foreign_keys()
+        .iter()
+        .filter_map(|key| Some(config.get(key)?.error(format!("`{key}` is only for {other}"))))
+        .collect()
+}
+
 pub(crate) fn check_entity(entity: &Entity, node: &Node) -> Vec<Error> {
     let mut rules = Rules { entity, node, problems: Vec::new() };
-    rules.source();
+    if entity.kind.is_database() {
+        rules.database()
+    } else {
+        rules.files()
+    }
+    rules.read_options();
+    rules.export();
     rules.silver_type();
     rules.identifying_columns();
     rules.fields();
@@ -58,7 +75,7 @@ impl Rules<'_> {
         self.problems.push(self.node.nearest(path).error(message).remedy(remedy));
     }
 
-    fn source(&mut self) {
+    fn files(&mut self) {
         let config = &self.entity.config;
         if self.entity.kind == SourceKind::Local && config.path.is_none() {
             self.report(&["source"], "a local source needs a `path`", "set `config.path` on the source or the entity");
@@ -66,11 +83,122 @@ impl Rules<'_> {
         if config.path.as_ref().is_some_and(|path| path.contains('*')) {
             self.report(&["source", "config", "path"], "`path` is not a pattern", "put the glob in `file_name`");
         }
-        let patterns = config.path.iter().chain(config.file_name.as_ref().map(|glob| &glob.text));
-        if patterns.into_iter().any(|text| text.contains("[__")) {
-            self.report(&["source", "config", "path"], "this build has no time tokens", "use a variable: ${DAY}");
+    }
+
+    fn database(&mut self) {
+        let (config, settings) = (&self.entity.config, &self.entity.settings);
+        let at = |key| ["source", "config", key];
+        if config.url.is_none() {
+            self.report(
+                &["source"],
+                "a database source needs a `url`",
+                "set `config.url` on the source, such as \"${ERP_URL}\"",
+            );
         }
-        let read = &config.read;
+        if config.table.is_some() == config.query.is_some() {
+            self.report(
+                &at("query"),
+                "an entity reads either a `table` or a `query`",
+                "set one of them; `headwater discover` lists the tables",
+            );
+        } else if config.query.is_some() && (config.condition.is_some() || !config.columns.is_empty()) {
+            self.report(&at("query"), "`columns` and `where` are for `table`", "write them into the query");
+        }
+        if config.condition.as_ref().is_some_and(|condition| condition.contains(WATERMARK)) {
+            self.report(
+                &at("where"),
+                format!("{WATERMARK} is only for `query`"),
+                "remove it: `watermark` adds its own condition",
+            );
+        }
+        match watermark_comparisons(config.query.as_deref().unwrap_or("")) {
+            Err(problem) => self.problems.push(self.node.nearest(&at("query")).locate(problem)),
+            Ok(found) if config.watermark.is_none() && (!found.is_empty() || config.lookback.is_some()) => {
+                self.report(
+                    &at("query"),
+                    "there is no `watermark` to compare with or look back from",
+                    "set it to the column's name",
+                );
+            }
+            Ok(_) => {}
+        }
+        let Some(watermark) = config.watermark.as_deref().map(reference) else { return };
+        let lists = |names: &[String]| names.iter().any(|name| reference(name) == watermark || name == "*");
+        if settings.fields.iter().any(|(name, field)| field.is_private() && reference(name) == watermark) {
+            self.report(
+                &at("watermark"),
+                "the watermark is stored and shown in clear, so it cannot be masked or sensitive",
+                "choose another column",
+            );
+        }
+        let is_dropped = lists(&settings.exclude)
+            || [&settings.select, &config.columns].iter().any(|names| !names.is_empty() && !lists(names));
+        if is_dropped && settings.silver_type() == SilverType::Append {
+            self.report(
+                &at("watermark"),
+                "without its watermark column, a row that is read again cannot be told from a new one",
+                "keep the column, or add `keys`",
+            );
+        }
+    }
+
+    fn export(&mut self) {
+        let (config, settings) = (&self.entity.config, &self.entity.settings);
+        let at = |key| ["source", "config", key];
+        if let Err((key, problem)) = config.at(&Times::any(), self.entity.kind) {
+            self.problems.push(self.node.nearest(&at(key)).locate(problem));
+        }
+        if let Some(problem) = self.entity.schedule.as_ref().and_then(Schedule::problem) {
+            self.report(
+                &["schedule"],
+                problem,
+                "write it like {cycle: hourly, interval: 2, not_before: \"02:00\"} or {cron: \"0 2 * * *\"}",
+            );
+        }
+        let silver_type = settings.silver_type();
+        if config.has_dated_location() && settings.silver_type.is_none() {
+            let remedy =
+                "set `silver_type`: snapshot or replace if it holds all rows, upsert or append if only new ones";
+            self.report(&at("path"), "what a time token chooses may hold all rows or only that period's", remedy);
+        }
+        if config.is_partial() && matches!(silver_type, SilverType::Snapshot | SilverType::Replace) {
+            let message =
+                format!("a watermark or a time token reads only some rows, so {silver_type} would delete the rest");
+            self.report(
+                &["settings", "silver_type"],
+                message,
+                "use upsert, append or scd2; `run --full` reconciles deletes",
+            );
+        }
+        if config.cdc && (config.is_partial() || !matches!(silver_type, SilverType::Snapshot | SilverType::Scd2)) {
+            self.report(
+                &at("cdc"),
+                "`cdc` compares whole reads by key",
+                "add `keys`, and use no watermark, time window, upsert or append",
+            );
+        }
+        let is_converted = config.cdc || config.output_format.is_some_and(|format| format != OutputFormat::Binary);
+        if settings.normalization != Normalization::Single && is_converted {
+            self.report(
+                &at("output_format"),
+                "child tables are archived as their records came, so `cdc` and `output_format` do not apply",
+                "remove them",
+            );
+        }
+        if config.output_format == Some(OutputFormat::Binary) && (self.entity.kind.is_database() || config.cdc) {
+            self.report(
+                &at("output_format"),
+                "`binary` passes files on untouched, with no rows to compare",
+                "use parquet, json or csv",
+            );
+        }
+        if config.column_delimiter.is_some_and(|delimiter| matches!(delimiter.0, None | Some(b'"'))) {
+            self.report(&at("column_delimiter"), "`column_delimiter` is empty or a quote", "choose another character");
+        }
+    }
+
+    fn read_options(&mut self) {
+        let read = &self.entity.config.read;
         let at = |key| ["source", "config", "read", key];
         if read.decimal_separator.is_some_and(|mark| !matches!(mark.0, Some(b'.' | b','))) {
             self.report(&at("decimal_separator"), "`decimal_separator` is not valid", "write \".\" or \",\"");

@@ -12,7 +12,7 @@ use crate::{DataType, Error, check::text_type, names};
 pub struct Settings {
     /// The columns that identify a row.
     pub keys: Vec<String>,
-    /// How a batch changes silver. Default: snapshot with keys, else replace.
+    /// How a batch changes silver. Default: snapshot with keys, else replace; on a partial read, upsert or append.
     pub silver_type: Option<SilverType>,
     /// The column that says which of a key's rows is current.
     pub valid_from: Option<String>,
@@ -22,6 +22,8 @@ pub struct Settings {
     pub select: Vec<String>,
     /// The columns to drop. It wins over `select`.
     pub exclude: Vec<String>,
+    /// Whether white space is taken off the ends of text. Default: for files, but not for databases.
+    pub trim: Option<bool>,
     /// The type of columns that `fields` gives none.
     pub default_datatype: DefaultDatatype,
     /// Settings for single columns, by name.

@@ -22,3 +22,10 @@ pub fn parse_time(text: &str, zone: Tz) -> Result<DateTime<Utc>> {
             .remedy("add an offset, such as +01:00")
     })
 }
+
+/// The first time that the clocks show `local`. An hour that they skip counts as the one after it.
+pub(crate) fn resolve(local: NaiveDateTime, zone: Tz) -> Option<DateTime<Tz>> {
+    [0, 1, 24].into_iter().find_map(|hours| {
+        zone.from_local_datetime(&local.checked_add_signed(chrono::TimeDelta::hours(hours))?).earliest()
+    })
+}

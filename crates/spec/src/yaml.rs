@@ -105,8 +105,11 @@ pub fn parse(text: &str, file: &str) -> Result<Node> {
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some((mut node, anchor, children)) = open.pop() else { continue };
-                node.value =
-                    if matches!(event, Event::MappingEnd { .. }) { mapping(children)? } else { Value::List(children) };
+                node.value = if matches!(event, Event::MappingEnd { .. }) {
+                    mapping(children, open.is_empty())?
+                } else {
+                    Value::List(children)
+                };
                 (node, anchor)
             }
             Event::Alias { anchor_id, .. } => {
@@ -139,7 +142,7 @@ pub fn parse(text: &str, file: &str) -> Result<Node> {
 }
 
 /// Pairs keys with values, and applies `<<` merges.
-fn mapping(children: Vec<Node>) -> Result<Value> {
+fn mapping(children: Vec<Node>, is_top: bool) -> Result<Value> {
     let mut entries: Vec<(Node, Node)> = Vec::new();
     let mut first_lines = HashMap::new();
     let mut merged = Vec::new();
@@ -150,6 +153,12 @@ fn mapping(children: Vec<Node>) -> Result<Value> {
                 let Value::Map(more) = &item.value else { return Err(item.error("`<<` needs a mapping")) };
                 merged.extend(more.iter().cloned());
             }
+        } else if let Some((_, earlier)) = (is_top && key.text() == "entities")
+            .then(|| entries.iter_mut().find(|(name, _)| name.text() == "entities"))
+            .flatten()
+        {
+            // What `discover` prints can be appended to a file that has entities already.
+            earlier.value = Value::List([earlier.items(), value.items()].concat());
         } else if let Some(line) = first_lines.insert(key.text().to_owned(), key.line) {
             return Err(key.error(format!("`{}` is already set on line {line}", key.text())).remedy("join the two"));
         } else {

@@ -121,4 +121,4 @@ macro_rules! scripts {
     };
 }
 
-scripts!(batches, contract, csv, json, nesting, privacy, project_file, rebuild, silver, sql, types, xml);
+scripts!(batches, contract, csv, exports, json, nesting, privacy, project_file, rebuild, silver, sql, types, xml);

@@ -105,6 +105,21 @@ fn children_keep_their_parents_across_chunks() {
 }
 
 #[test]
+fn an_extract_is_split_into_parts_that_hold_every_row() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pads: Vec<String> = (0..ROWS).map(|_| (0..80).map(|_| random.alphabetic()).collect()).collect();
+    for format in ["parquet", "json"] {
+        let project = Project::empty();
+        project.set_entity(&format!("config: {{output_format: {format}, split_megabytes: 2}}"));
+        project.write("staging/e/a.csv", lines("id,pad\n", |id| format!("{id},{}", pads[id])));
+        project.run();
+        assert!(project.files("lake/raw").iter().any(|file| file.ends_with(&format!("_part2.{format}"))), "{format}");
+        project.succeed(&["rebuild", "e"]);
+        assert_eq!(project.rows("select count(*), count(distinct pad) from silver.e"), [format!("{ROWS},{ROWS}")]);
+    }
+}
+
+#[test]
 fn packed_files_are_unpacked_and_damage_is_refused() {
     let project = Project::new("{keys: [id], silver_type: upsert}");
     project.write("staging/e/a.csv.gz", [gzip(b"id,v\n1,a\n"), gzip(b"2,b\n")].concat());

@@ -6,7 +6,7 @@ mod settle;
 mod table;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -40,15 +40,25 @@ pub struct Layout {
     pub(crate) read: ReadOptions,
     pub(crate) zone: Tz,
     pub(crate) memory: Memory,
-    pub(crate) origins: HashMap<String, Option<Origin>>,
+    written: Option<Written>,
     state: Mutex<State>,
     stale: AtomicBool,
+}
+
+/// What is known about the columns of files that Headwater wrote, by name.
+pub struct Written {
+    /// What each was delivered as, or `None` to leave it out.
+    pub origins: HashMap<String, Option<Origin>>,
+    /// Their types, which CSV and JSON do not keep.
+    pub types: BTreeMap<String, DataType>,
 }
 
 #[derive(Default)]
 struct State {
     tables: Vec<Table>,
     lists: BTreeSet<String>,
+    /// An XML element proved to be a list after it had been read as a single value, so the columns found are wrong.
+    reshaped: bool,
     row_element: Option<String>,
     /// The paths of objects and lists that were delivered, kept or not.
     branches: BTreeSet<String>,
@@ -112,12 +122,22 @@ impl Layout {
         let state = State::new(&rules, memory);
         state.columns().try_for_each(|column| table::check_unchanged(column, &rules))?;
         let (read, memory, state) = (read.clone(), memory.clone(), Mutex::new(state));
-        Ok(Self { rules, read, zone, memory, origins: HashMap::new(), state, stale: false.into() })
+        Ok(Self { rules, read, zone, memory, written: None, state, stale: false.into() })
     }
 
-    /// For reading a table's own files again: what each column was delivered as, or `None` to leave it out.
-    pub fn with_origins(self, origins: HashMap<String, Option<Vec<String>>>) -> Self {
-        Self { origins, ..self }
+    /// For reading back files that Headwater wrote.
+    pub fn reading_back(self, written: Written) -> Self {
+        Self { written: Some(written), ..self }
+    }
+
+    /// Whether anything of a delivered column is kept. One that is not need not be read at all.
+    pub fn keeps(&self, name: &str) -> bool {
+        let path = names::reference(name);
+        let is_kept = self.rules.keeps_part_of(&path);
+        if !is_kept {
+            self.saw_branch(&path);
+        }
+        is_kept
     }
 
     /// Whether rows of this pass were built on a guess that has since changed.
@@ -128,7 +148,11 @@ impl Layout {
     /// Starts another pass over the batch, keeping what was learnt.
     pub fn restart(&mut self) {
         self.stale = false.into();
-        for table in &mut self.state.get_mut().tables {
+        let state = self.state.get_mut();
+        if std::mem::take(&mut state.reshaped) {
+            state.tables = State::new(&self.rules, &self.memory).tables;
+        }
+        for table in &mut state.tables {
             table.emitted = false;
             table.columns.iter_mut().for_each(|column| column.built = false);
         }
@@ -155,7 +179,10 @@ impl Layout {
     }
 
     pub(crate) fn file_context(&self, index: usize, name: &str, delimiter: Option<u8>) -> Arc<FileContext> {
-        let conventions = Arc::new(Conventions::new(&self.read, self.zone, delimiter));
+        let mut conventions = Conventions::new(&self.read, self.zone, delimiter.filter(|_| self.written.is_none()));
+        conventions.trims = self.rules.settings.trim != Some(false);
+        conventions.has_hex_binary = self.written.is_some();
+        let conventions = Arc::new(conventions);
         Arc::new(FileContext { index, name: name.to_owned(), conventions })
     }
 
@@ -168,6 +195,33 @@ impl Layout {
 
     /// The columns for some of a file's origins; `None` for those that are not kept.
     pub(crate) fn bind(
+        &self,
+        table: &TableInfo,
+        file: &FileContext,
+        origins: &[(Origin, Position)],
+        declared: impl Fn(usize) -> Option<DataType>,
+    ) -> Result<Vec<Option<Slot>>> {
+        let Some(written) = self.written.as_ref().filter(|_| table.id == 0) else {
+            return self.bind_origins(table, file, origins, declared);
+        };
+        let mut slots = vec![None; origins.len()];
+        let original =
+            |origin: &Origin| written.origins.get(&origin[0]).cloned().unwrap_or_else(|| Some(origin.clone()));
+        let kept = origins
+            .iter()
+            .enumerate()
+            .filter_map(|(index, (origin, position))| Some((index, (original(origin)?, *position))));
+        let (indexes, originals): (Vec<usize>, Vec<_>) = kept.unzip();
+        for (origin, _) in &originals {
+            (1..origin.len()).for_each(|depth| self.saw_branch(&names::reference(&base_name(&origin[..depth]))));
+        }
+        let known_type = |index: usize| declared(index).or(written.types.get(&origins[index].0.concat()).copied());
+        let bound = self.bind_origins(table, file, &originals, |position| known_type(indexes[position]))?;
+        indexes.iter().zip(bound).for_each(|(&index, slot)| slots[index] = slot);
+        Ok(slots)
+    }
+
+    fn bind_origins(
         &self,
         table: &TableInfo,
         file: &FileContext,
@@ -276,7 +330,7 @@ impl Layout {
 
     /// Whether the XML element at `path` is a list. `repeats` says that it has just been seen to be one.
     pub(crate) fn is_list(&self, path: &str, repeats: bool, was_single: bool) -> Result<bool> {
-        let lists = &mut self.state.lock().lists;
+        let State { lists, reshaped, .. } = &mut *self.state.lock();
         if !repeats && !lists.contains(path) {
             return Ok(false);
         }
@@ -287,6 +341,7 @@ impl Layout {
             .remedy(format!("add `lists: [{path}]` to the entity's settings and run `headwater rebuild` for it")));
         }
         if lists.insert(path.to_owned()) && was_single {
+            *reshaped = true;
             self.stale.store(true, Relaxed);
         }
         Ok(true)

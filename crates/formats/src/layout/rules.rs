@@ -6,7 +6,12 @@ use headwater_spec::{
 };
 
 /// Columns that Headwater or the change feed add. A delivered column of the same name gets a suffix.
-const ADDED_COLUMNS: [&str; 10] = [
+const ADDED_COLUMNS: [&str; 15] = [
+    "__service",
+    "__scheduledat",
+    "__exportedat",
+    "__checksum",
+    "__cdc",
     "_change_type",
     "_commit_version",
     "_commit_timestamp",

@@ -58,9 +58,17 @@ pub fn convert(cells: Cells, reading: Reading, conventions: &Conventions) -> Res
             let (values, _) = column.parse(|_, text, _| time_of_day(text).map(Some));
             Arc::new(StringArray::from(values))
         }
+        DataType::Binary if conventions.has_hex_binary => {
+            let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
+            let decode =
+                |text: &[u8]| text.chunks(2).map(byte).collect::<Option<Vec<u8>>>().unwrap_or_else(|| text.to_vec());
+            Arc::new((0..cells.rows).map(|row| column.text(row).map(decode)).collect::<BinaryArray>())
+        }
         DataType::Binary => Arc::new(column.bytes(|row, _| cells.untrimmed(row))?),
         DataType::String | DataType::Json => {
-            let text = StringArray::try_from_binary(column.bytes(|_, trimmed| trimmed)?);
+            let text = StringArray::try_from_binary(
+                column.bytes(|row, trimmed| if conventions.trims { trimmed } else { cells.untrimmed(row) })?,
+            );
             Arc::new(
                 text.map_err(|_| Error::data("a value is not valid UTF-8").remedy("set the field's `type` to binary"))?,
             )

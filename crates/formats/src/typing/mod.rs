@@ -92,6 +92,9 @@ pub struct Conventions {
     zone: Tz,
     /// The CSV delimiter. Beside commas, or outside CSV, `1,2` may be a list, and beside semicolons `1.234` may be a thousand.
     delimiter: Option<u8>,
+    pub trims: bool,
+    /// Binary values that come as text are in hexadecimal, as Headwater writes them.
+    pub has_hex_binary: bool,
 }
 
 impl Conventions {
@@ -107,7 +110,16 @@ impl Conventions {
             Some(b',') => Spelling::DecimalComma,
             _ => Spelling::DecimalPoint,
         });
-        Self { null_values: read.null_values.clone(), formats, decimal_mark, date_order, zone, delimiter }
+        Self {
+            null_values: read.null_values.clone(),
+            formats,
+            decimal_mark,
+            date_order,
+            zone,
+            delimiter,
+            trims: true,
+            has_hex_binary: false,
+        }
     }
 
     pub fn has_null_values(&self) -> bool {

@@ -8,7 +8,7 @@ use headwater_lake::{
     writer::{Appender, KeySet},
 };
 use headwater_rows::{
-    parquet::{Chunk, Group, GroupEncoder},
+    parquet::{Group, GroupEncoder},
     preprocess::{Fingerprints, Prepared, Record},
 };
 use headwater_spec::{Error, Result};
@@ -113,7 +113,7 @@ impl<'a> EncodedChunk<'a> {
                 .entry(part.table.id)
                 .or_insert_with(|| (part.table.clone(), Tally::default(), Groups::default()));
             tally.extend(part.batch.num_rows(), &part.fingerprints, first_parent);
-            groups.write(&part.batch)?;
+            groups.write(&self.provenance.with_checksums(part.batch, &part.fingerprints.hashes)?)?;
         }
         if let Some(first) = piece.rejected.first() {
             self.rejects.first.get_or_insert_with(|| first.error.clone().in_file(self.provenance.file));
@@ -127,14 +127,9 @@ impl<'a> EncodedChunk<'a> {
 
     /// Ends the row groups, and gives them bronze's own columns.
     pub fn finish(mut self) -> Result<Self> {
-        let own = self.provenance.bronze_row()?;
         for (_, _, groups) in self.tables.values_mut() {
             groups.finish()?;
-            for group in &mut groups.done {
-                for (name, value) in headwater_rows::columns(&own) {
-                    group.chunks.push(Chunk::constant(name, &value, group.rows)?);
-                }
-            }
+            groups.done.iter_mut().try_for_each(|group| self.provenance.add_constants(group))?;
         }
         self.quarantine.finish()?;
         Ok(self)
@@ -144,6 +139,8 @@ impl<'a> EncodedChunk<'a> {
 /// A batch so far: its rows in bronze's new files, and what the diff needs to know of them.
 pub struct EncodedBatch<'a> {
     attempt: &'a Attempt<'a>,
+    /// Bronze; or the landing zone, if only the changed rows are to go on.
+    zone: Zone,
     /// By the id of their table in the layout.
     pub tables: BTreeMap<usize, (Tally, Appender<'a>)>,
     pub quarantine: Appender<'a>,
@@ -155,10 +152,11 @@ pub struct EncodedBatch<'a> {
 }
 
 impl<'a> EncodedBatch<'a> {
-    pub fn new(attempt: &'a Attempt, keeps_files_apart: bool) -> Self {
+    pub fn new(attempt: &'a Attempt, zone: Zone, keeps_files_apart: bool) -> Self {
         let quarantine = Appender::new(attempt, Zone::Quarantine, &attempt.home.entity);
         Self {
             attempt,
+            zone,
             tables: BTreeMap::new(),
             quarantine,
             rejects: Rejects::default(),
@@ -183,7 +181,7 @@ impl<'a> EncodedBatch<'a> {
                 let mut tally = Tally::default();
                 let expected = more.fingerprints.keys.len() * expected_chunks * 9 / 8;
                 tally.fingerprints.keys.try_reserve(expected).and(tally.fingerprints.hashes.try_reserve(expected)).ok();
-                (tally, Appender::new(self.attempt, Zone::Bronze, &self.attempt.home.table_name(&table.suffix)))
+                (tally, Appender::new(self.attempt, self.zone, &self.attempt.home.table_name(&table.suffix)))
             });
             tally.extend(more.rows, &more.fingerprints, first_parent);
             if starts_file && self.keeps_files_apart {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use headwater_connectors::folder::SourceFile;
-use headwater_formats::{Chunk, Input, Layout, Reader};
+use headwater_formats::{Chunk, Input, Reader};
 use headwater_lake::{
     archive::{self, Shelf, Tee},
     manifest::FileRecord,
@@ -19,7 +19,10 @@ use headwater_lake::{
 use headwater_spec::{Context, Error, Result};
 use parking_lot::Mutex;
 
-use super::Loader;
+use super::{
+    Loader,
+    pass::{Chunks, Pass, Receipt},
+};
 
 /// A file of a batch.
 pub struct Delivered {
@@ -37,21 +40,18 @@ pub enum Origin {
 
 impl Delivered {
     pub fn from_source(file: SourceFile, resume_at: u64) -> Self {
-        let (path, stamp) = (file.path.clone(), file.stamp.clone());
         let record = FileRecord {
-            path,
+            path: file.path.clone(),
             size: file.size,
-            checksum: String::new(),
-            stamp,
-            text_length: None,
+            stamp: file.stamp.clone(),
             resume_at,
-            archived: None,
+            ..FileRecord::default()
         };
         Self { record, origin: Origin::Source(file) }
     }
 
     /// Its bytes through a tee, and the file itself if it holds just those bytes.
-    pub fn open(&self, loader: &Loader, shelf: Option<&Shelf>) -> Result<(Tee, Option<File>)> {
+    pub fn open(&self, loader: &Loader, shelf: Option<&Shelf>, suffix: Option<&str>) -> Result<(Tee, Option<File>)> {
         let (bytes, file): (Box<dyn Read + Send>, _) = match (&self.origin, &self.record.archived) {
             (Origin::Source(file), _) => (Box::new(file.open()?), Some(file.open()?)),
             (Origin::Archive, Some(archived)) => archive::open(loader.lake, archived, loader.key.as_ref())?,
@@ -63,7 +63,7 @@ impl Delivered {
             }
         };
         let copy = match (&self.origin, shelf) {
-            (Origin::Source(file), Some(shelf)) => Some(shelf.copy(&file.name)?),
+            (Origin::Source(file), Some(shelf)) => Some(shelf.copy(&with_suffix(&file.name, suffix))?),
             _ => None,
         };
         Ok((Tee::new(bytes, &self.record.path, copy), file))
@@ -94,6 +94,13 @@ impl Delivered {
     }
 }
 
+/// `name` with `_suffix` before its extensions.
+pub fn with_suffix(name: &str, suffix: Option<&str>) -> String {
+    let start = name.rfind('/').map_or(0, |slash| slash + 1);
+    let (stem, extensions) = name.split_at(name[start..].find('.').map_or(name.len(), |dot| start + dot));
+    suffix.map_or(name.to_owned(), |suffix| format!("{stem}_{}{extensions}", suffix.replace(['/', '\\'], "_")))
+}
+
 /// Lends a tee to a reader, which may stop before the end.
 struct Lent<'a> {
     tee: Arc<Mutex<Option<Tee>>>,
@@ -108,27 +115,39 @@ impl Read for Lent<'_> {
     }
 }
 
-pub struct Chunks<'a> {
-    pub loader: &'a Loader<'a>,
-    pub files: &'a [Delivered],
-    pub layout: &'a Layout,
-    pub shelf: Option<&'a Shelf<'a>>,
-    pub chunk_bytes: usize,
-    pub bytes_read: &'a AtomicU64,
-    pub current: Option<(Reader<'a>, Arc<Mutex<Option<Tee>>>)>,
+pub struct FileChunks<'a> {
+    pass: &'a Pass<'a>,
+    shelf: Option<&'a Shelf<'a>>,
+    chunk_bytes: usize,
+    bytes_read: &'a AtomicU64,
+    current: Option<(Reader<'a>, Arc<Mutex<Option<Tee>>>)>,
     /// The files that have been read to their end.
-    pub records: Vec<FileRecord>,
+    records: Vec<FileRecord>,
 }
 
-impl Chunks<'_> {
-    /// The next chunk, and the position of its file.
-    pub fn next(&mut self) -> Result<Option<(usize, Chunk)>> {
-        while let Some(file) = self.files.get(self.records.len()) {
+impl<'a> FileChunks<'a> {
+    pub fn new(pass: &'a Pass, shelf: Option<&'a Shelf>, chunk_bytes: usize, bytes_read: &'a AtomicU64) -> Self {
+        Self { pass, shelf, chunk_bytes, bytes_read, current: None, records: Vec::new() }
+    }
+}
+
+impl Chunks for FileChunks<'_> {
+    fn finish(mut self: Box<Self>) -> Result<Receipt> {
+        // A trial stops reading early, but the file that it stopped in is archived whole.
+        if let Some(tee) = self.current.and_then(|(_, tee)| tee.lock().take()) {
+            self.records.push(self.pass.request.files[self.records.len()].finish(tee, None)?);
+        }
+        Ok(Receipt { files: self.records, ..Receipt::default() })
+    }
+
+    fn next(&mut self) -> Result<Option<(usize, Chunk)>> {
+        let Pass { loader, request, layout, .. } = *self.pass;
+        while let Some(file) = request.files.get(self.records.len()) {
             let index = self.records.len();
             let (reader, tee) = match &mut self.current {
                 Some(current) => current,
                 unopened => {
-                    let (tee, seekable) = file.open(self.loader, self.shelf)?;
+                    let (tee, seekable) = file.open(loader, self.shelf, request.entity.config.suffix.as_deref())?;
                     let tee = Arc::new(Mutex::new(Some(tee)));
                     let input = Input {
                         name: &file.record.path,
@@ -138,10 +157,10 @@ impl Chunks<'_> {
                         resume_at: file.record.resume_at,
                         chunk_bytes: self.chunk_bytes,
                     };
-                    unopened.insert((Reader::open(input, index, self.layout)?, tee))
+                    unopened.insert((Reader::open(input, index, layout)?, tee))
                 }
             };
-            if let Some(chunk) = reader.next_chunk(self.layout)? {
+            if let Some(chunk) = reader.next_chunk(layout)? {
                 return Ok(Some((index, chunk)));
             }
             let record = tee.lock().take().map(|tee| file.finish(tee, reader.text_length())).transpose()?;

@@ -1,19 +1,23 @@
 //! Loads one batch: the main job.
 
 mod bronze;
+mod database;
+mod delta;
 mod encoded;
+mod extract;
 mod files;
 mod pass;
 mod replay;
+mod request;
 mod tables;
 
 use chrono::{DateTime, Utc};
 use headwater_engine::Expression;
 use headwater_formats::{Layout, Settled};
 use headwater_lake::{
-    Attempt, Home, Key, Lake, Ledger,
+    Attempt, Home, Key, Lake, Ledger, Table,
     archive::Shelf,
-    manifest::{Batch, FileRecord, Load, Rejection},
+    manifest::{Batch, FileRecord, Load, Rejection, Steps},
 };
 use headwater_rows::preprocess::{Preprocessor, Recipe, Step, Transform};
 use headwater_spec::{
@@ -21,27 +25,22 @@ use headwater_spec::{
     names::reference,
 };
 
-use self::{encoded::EncodedBatch, pass::Pass, tables::Tables};
+use self::{
+    bronze::{Checksums, Provenance},
+    encoded::EncodedBatch,
+    pass::{Pass, Receipt},
+    tables::Tables,
+};
 pub use self::{
+    extract::extract_name,
     files::{Delivered, Origin},
-    replay::FromBronze,
+    replay::Replay,
+    request::Request,
 };
 use crate::{EntityReport, Observer};
 
 /// Each pass rules out at least one reading of one column, and reading on rules out most at once.
 const MAX_PASSES: usize = 100;
-
-/// A batch to load.
-pub struct Request {
-    pub slot: DateTime<Utc>,
-    pub loaded_at: DateTime<Utc>,
-    pub finishes_slot: bool,
-    pub overtaken_by: Vec<u64>,
-    pub files: Vec<Delivered>,
-    pub archive_only: bool,
-    pub allow_deletes: bool,
-    pub from_bronze: Option<FromBronze>,
-}
 
 pub struct Loader<'a> {
     pub project: &'a Project,
@@ -64,7 +63,7 @@ impl<'a> Loader<'a> {
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let key = encrypts(&entity.settings).then(|| Key::load(&project.variables, lake)).transpose()?;
-        let recipe = recipe(&entity.settings, project, key.as_ref())?;
+        let recipe = recipe(entity, project, key.as_ref())?;
         Ok(Self { project, entity, lake, home, key, observer, recipe, writes_archive: true })
     }
 
@@ -78,6 +77,31 @@ impl<'a> Loader<'a> {
 
     fn keeps_archive(&self) -> bool {
         matches!(self.entity.settings.archive, Archive::Kept { .. })
+    }
+
+    /// Whether the archive is to get the rows as bronze has them. Records with child tables are archived as they came.
+    fn exports_processed_rows(&self) -> bool {
+        self.entity.makes_extracts() && self.entity.settings.normalization == Normalization::Single
+    }
+
+    fn provenance<'r>(&self, request: &'r Request, file: usize, ledger: &Ledger) -> Provenance<'r> {
+        let (entity, settings) = (&request.entity, &request.entity.settings);
+        let diff_covers_all = !settings.keys.is_empty()
+            && settings.silver_type() != SilverType::Append
+            && settings.fields.values().all(|field| field.track_changes != Some(false));
+        Provenance {
+            file: request.name_of(file),
+            batch: ledger.batches + 1,
+            loaded_at: request.loaded_at,
+            scheduled_at: entity.makes_extracts().then_some(request.slot),
+            service: entity.config.service.as_deref().filter(|service| !service.is_empty()),
+            cdc: request.files.get(file).and_then(|file| file.record.cdc),
+            checksums: match (entity.kind.is_database(), diff_covers_all) {
+                (false, _) => Checksums::None,
+                (true, false) => Checksums::Computed,
+                (true, true) => Checksums::FromDiff,
+            },
+        }
     }
 
     pub fn takes_files_one_by_one(&self) -> bool {
@@ -107,9 +131,9 @@ impl<'a> Loader<'a> {
             .remedy(format!("run `headwater rebuild {}`", self.entity.name)))
     }
 
-    fn shelf<'s>(&'s self, attempt: &'s Attempt, slot: DateTime<Utc>) -> Option<Shelf<'s>> {
+    fn shelf<'s>(&'s self, attempt: &'s Attempt, slot: DateTime<Utc>, encrypts: bool) -> Option<Shelf<'s>> {
         let Archive::Kept { compression, .. } = self.entity.settings.archive else { return None };
-        let (slot, key) = (slot.with_timezone(&self.project.timezone), self.key.as_ref().filter(|_| self.encrypts()));
+        let (slot, key) = (slot.with_timezone(&self.project.timezone), self.key.as_ref().filter(|_| encrypts));
         self.writes_archive
             .then(|| Shelf::new(attempt, &self.entity.source, slot, compression.unwrap_or_default(), key))
     }
@@ -123,77 +147,92 @@ impl<'a> Loader<'a> {
     pub fn load(&self, request: &Request, ledger: &mut Ledger, report: &mut EntityReport) -> Result<()> {
         if request.archive_only {
             let attempt = self.begin(ledger)?;
-            let files = self.archive(request, &attempt, Some(ledger.batches + 1))?;
-            let batch = new_batch(request, &attempt, ledger, files, None);
-            return attempt.commit(&batch, Vec::new(), ledger);
+            let batch = request.batch(
+                &attempt,
+                ledger,
+                Receipt { files: self.archive(request, &attempt)?, ..Receipt::default() },
+                None,
+            );
+            return self.commit(attempt, &batch, Vec::new(), ledger, report);
         }
-        let (mut layout, replay_recipe) = match &request.from_bronze {
-            Some(replay) => replay.prepare(self, &ledger.memory).map(|(layout, recipe)| (layout, Some(recipe)))?,
+        let replayed =
+            request.replay.as_ref().map(|replay| replay.prepare(self, &ledger.memory)).transpose()?.flatten();
+        let (mut layout, replay_recipe) = match replayed {
+            Some((layout, recipe)) => (layout, Some(recipe)),
             None => (
                 Layout::new(&self.entity.settings, &self.entity.config.read, self.project.timezone, &ledger.memory)?,
                 None,
             ),
         };
+        let in_file = |error: Error| {
+            if request.files.len() <= 1 && error.kind == headwater_spec::ErrorKind::Data {
+                error.in_file(request.name_of(0))
+            } else {
+                error
+            }
+        };
         for restarts in 0..MAX_PASSES {
             let attempt = self.begin(ledger)?;
-            let shelf = self.shelf(&attempt, request.slot);
             let preprocessor = Preprocessor::new(replay_recipe.as_ref().unwrap_or(&self.recipe), ledger.batches + 1);
-            let pass = Pass {
-                loader: self,
-                request,
-                layout: &layout,
-                preprocessor: &preprocessor,
-                batch: ledger.batches + 1,
-                restarts,
-            };
-            let read = match pass.run(&attempt, shelf.as_ref()) {
+            let pass = Pass { loader: self, request, layout: &layout, preprocessor: &preprocessor, ledger, restarts };
+            let read = match pass.run(&attempt) {
                 _ if layout.is_stale() => None,
                 read => Some(read?),
             };
-            let in_file =
-                |error: Error| if let [file] = &request.files[..] { error.in_file(&file.record.path) } else { error };
             let settled = layout.settle(read.as_ref().map_or(0, |(encoded, _)| encoded.rows_of(0))).map_err(in_file)?;
-            let Some(((encoded, files), settled)) = read.zip(settled) else {
+            let Some(((encoded, mut receipt), settled)) = read.zip(settled) else {
                 layout.restart();
                 continue;
             };
             let (load, tables) = self
-                .change_tables(request, &attempt, (encoded, settled), &preprocessor, ledger, report)
+                .change_tables(request, &attempt, (encoded, settled, &mut receipt), &preprocessor, ledger, report)
                 .map_err(in_file)?;
-            shelf.map_or(Ok(()), |shelf| shelf.finish(&files, Some(ledger.batches + 1)))?;
-            let batch = new_batch(request, &attempt, ledger, files, load);
-            attempt.commit(&batch, tables, ledger)?;
-            report.add_batch(&batch);
-            return Ok(());
+            report.warn(std::mem::take(&mut receipt.notices));
+            let batch = request.batch(&attempt, ledger, receipt, Some(load));
+            return self.commit(attempt, &batch, tables, ledger, report);
         }
         Err(Error::data(format!("the columns' types were still changing after {MAX_PASSES} passes"))
             .remedy("set their `type`, or `default_datatype: string`"))
+    }
+
+    fn commit(
+        &self,
+        attempt: Attempt,
+        batch: &Batch,
+        tables: Vec<Table>,
+        ledger: &mut Ledger,
+        report: &mut EntityReport,
+    ) -> Result<()> {
+        self.shelf(&attempt, batch.slot, false).map_or(Ok(()), |shelf| shelf.finish(batch.all_files(), Some(batch)))?;
+        attempt.commit(batch, tables, ledger)?;
+        report.add_batch(batch);
+        Ok(())
     }
 
     fn change_tables(
         &self,
         request: &Request,
         attempt: &Attempt,
-        (encoded, mut settled): (EncodedBatch, Settled),
+        (encoded, mut settled, receipt): (EncodedBatch, Settled, &mut Receipt),
         preprocessor: &Preprocessor,
         ledger: &Ledger,
         report: &mut EntityReport,
-    ) -> Result<(Option<Load>, Vec<headwater_lake::Table>)> {
+    ) -> Result<(Load, Vec<Table>)> {
         let settings = &self.entity.settings;
         let has_columns = settled.shape.tables.iter().any(|table| !table.columns.is_empty());
         let no_records = || {
             Error::data("there are no records to load")
                 .remedy("check the delivery, and `records`, `sheet` or `range` under `read`")
         };
-        if !has_columns && (settings.silver_type().is_whole() || encoded.rejects.count > 0 || encoded.rows_of(0) > 0) {
+        if !has_columns
+            && ((request.is_whole() && request.replay.is_none()) || encoded.rejects.count > 0 || encoded.rows_of(0) > 0)
+        {
             return Err(encoded.rejects.first.unwrap_or_else(no_records));
         }
         let files_with_rows: std::collections::HashSet<usize> = encoded.lines.iter().map(|run| run.file).collect();
-        let empty_files = request
-            .files
-            .iter()
-            .enumerate()
-            .filter(|(position, file)| !files_with_rows.contains(position) && file.record.resume_at == 0);
+        let empty_files = request.files.iter().enumerate().filter(|(position, file)| {
+            !files_with_rows.contains(position) && file.record.resume_at == 0 && request.warns_of_empty_files()
+        });
         settled.notices.extend(
             empty_files
                 .filter(|_| encoded.rejects.count == 0)
@@ -210,35 +249,44 @@ impl<'a> Loader<'a> {
         report.schema_changes.extend(settled.changes);
         let (tables, commits) = changes.commits.into_iter().unzip();
         let masks = settings.fields.iter().filter_map(|(path, field)| Some((reference(path), field.mask?)));
-        let load = Load {
-            silver_type: settings.silver_type(),
-            keys: settings.keys.clone(),
-            substitutions: settings.substitutions.clone(),
-            masks: masks.collect(),
-            memory: match &request.from_bronze {
-                _ if !has_columns => ledger.memory.clone(),
-                Some(replay) => replay.restore(settled.memory),
-                None => settled.memory,
-            },
-            counts: changes.counts,
-            changes: commits,
+        let memory = match &request.replay {
+            _ if !has_columns => ledger.memory.clone(),
+            Some(replay) => replay.restore(settled.memory),
+            None => settled.memory,
         };
-        Ok((Some(load), tables))
+        let steps = Steps { substitutions: settings.substitutions.clone(), masks: masks.collect(), memory };
+        // Masked values need no encryption, but those that are only marked sensitive do.
+        let encrypts = settings.fields.values().any(|field| field.sensitive && field.mask.is_none())
+            || matches!(settings.archive, Archive::Kept { encrypt: true, .. });
+        if let Some(shelf) = self.shelf(attempt, request.slot, encrypts).filter(|_| self.exports_processed_rows()) {
+            receipt.extract = Some(extract::write(request, &shelf, &changes.bronze, steps.clone())?);
+        }
+        Ok((
+            Load {
+                silver_type: settings.silver_type(),
+                keys: settings.keys.clone(),
+                steps,
+                counts: changes.counts,
+                changes: commits,
+            },
+            tables,
+        ))
     }
 
     /// Copies a request's files to the archive without parsing them.
-    fn archive(&self, request: &Request, attempt: &Attempt, batch: Option<u64>) -> Result<Vec<FileRecord>> {
-        let shelf = self.shelf(attempt, request.slot);
-        let copy = |file: &Delivered| file.finish(file.open(self, shelf.as_ref())?.0, None);
-        let files: Vec<FileRecord> = request.files.iter().map(copy).collect::<Result<_>>()?;
-        shelf.map_or(Ok(()), |shelf| shelf.finish(&files, batch))?;
-        Ok(files)
+    fn archive(&self, request: &Request, attempt: &Attempt) -> Result<Vec<FileRecord>> {
+        let (shelf, suffix) =
+            (self.shelf(attempt, request.slot, self.encrypts()), request.entity.config.suffix.as_deref());
+        request.files.iter().map(|file| file.finish(file.open(self, shelf.as_ref(), suffix)?.0, None)).collect()
     }
 
     /// Records that a batch failed. Its raw copy is kept once, however often it is tried.
     pub fn reject(&self, request: &Request, error: Error, ledger: &Ledger) -> Result<()> {
-        let current: Vec<FileRecord> =
-            request.files.iter().map(|file| file.finish(file.open(self, None)?.0, None)).collect::<Result<_>>()?;
+        let current: Vec<FileRecord> = request
+            .files
+            .iter()
+            .map(|file| file.finish(file.open(self, None, None)?.0, None))
+            .collect::<Result<_>>()?;
         let identities = |files: &[FileRecord]| {
             files.iter().map(|file| (file.path.clone(), file.checksum.clone())).collect::<Vec<_>>()
         };
@@ -254,7 +302,11 @@ impl<'a> Loader<'a> {
             .as_ref()
             .filter(|earlier| !loaded_since(earlier))
             .map_or(ledger.batches, |earlier| earlier.after_batch);
-        let files = earlier.map_or_else(|| self.archive(request, &attempt, None), |earlier| Ok(earlier.files))?;
+        let is_new = earlier.is_none() && !current.is_empty();
+        let files = earlier.map_or_else(|| self.archive(request, &attempt), |earlier| Ok(earlier.files))?;
+        self.shelf(&attempt, request.slot, false)
+            .filter(|_| is_new)
+            .map_or(Ok(()), |shelf| shelf.finish(files.iter(), None))?;
         attempt.reject(&Rejection {
             slot: request.slot,
             rejected_at: Utc::now(),
@@ -269,7 +321,8 @@ fn encrypts(settings: &Settings) -> bool {
     settings.has_private_fields() || matches!(settings.archive, Archive::Kept { encrypt: true, .. })
 }
 
-fn recipe(settings: &Settings, project: &Project, key: Option<&Key>) -> Result<Recipe> {
+fn recipe(entity: &Entity, project: &Project, key: Option<&Key>) -> Result<Recipe> {
+    let settings = &entity.settings;
     let step = |definition: &headwater_spec::Substitution| {
         let compile =
             || Expression::new(&definition.replace).map(|expression| Box::new(expression) as Box<dyn Transform>);
@@ -284,25 +337,6 @@ fn recipe(settings: &Settings, project: &Project, key: Option<&Key>) -> Result<R
         steps: settings.substitutions.iter().map(step).collect::<Result<_>>()?,
         mask_key: key.map(Key::mask_key),
         already_masked: Vec::new(),
+        drops_repeats: settings.silver_type() == SilverType::Append && entity.config.watermark.is_some(),
     })
-}
-
-fn new_batch(
-    request: &Request,
-    attempt: &Attempt,
-    ledger: &Ledger,
-    files: Vec<FileRecord>,
-    load: Option<Load>,
-) -> Batch {
-    Batch {
-        number: ledger.batches + 1,
-        attempt: attempt.id.clone(),
-        slot: request.slot,
-        finishes_slot: request.finishes_slot,
-        loaded_at: request.loaded_at,
-        files: request.from_bronze.as_ref().map_or(files, |replay| replay.files.clone()),
-        overtaken_by: request.overtaken_by.clone(),
-        left_out: false,
-        load,
-    }
 }

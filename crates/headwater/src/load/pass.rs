@@ -3,20 +3,26 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 use headwater_formats::{Chunk, Layout};
-use headwater_lake::{Attempt, archive::Shelf, manifest::FileRecord};
-use headwater_rows::{preprocess::Preprocessor, threads};
-use headwater_spec::{Error, Result};
+use headwater_lake::{
+    Attempt, Ledger, Zone,
+    manifest::{Extent, Extract, FileRecord},
+};
+use headwater_rows::{
+    preprocess::{Preprocessor, truncate},
+    threads,
+};
+use headwater_spec::{Error, Result, Watermark};
 use parking_lot::{Condvar, Mutex};
 
 use super::{
     Loader, Request,
-    bronze::Provenance,
+    database::DatabaseChunks,
     encoded::{EncodedBatch, EncodedChunk},
-    files::Chunks,
+    files::FileChunks,
 };
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=8 << 20;
@@ -26,12 +32,29 @@ const PARALLEL_BYTES: u64 = 128 << 10;
 const EARLY_BYTES: u64 = 128 << 20;
 const EARLY_RESTARTS: usize = 3;
 
+/// A batch as it is read: files, or a database's rows.
+pub trait Chunks: Send {
+    /// The next chunk, and the position of its file.
+    fn next(&mut self) -> Result<Option<(usize, Chunk)>>;
+
+    fn finish(self: Box<Self>) -> Result<Receipt>;
+}
+
+/// What was read, apart from the rows.
+#[derive(Default)]
+pub struct Receipt {
+    pub files: Vec<FileRecord>,
+    pub extract: Option<Extract>,
+    pub watermark: Option<Watermark>,
+    pub notices: Vec<Error>,
+}
+
 pub struct Pass<'a> {
     pub loader: &'a Loader<'a>,
     pub request: &'a Request,
     pub layout: &'a Layout,
     pub preprocessor: &'a Preprocessor<'a>,
-    pub batch: u64,
+    pub ledger: &'a Ledger,
     /// How many passes went before this one.
     pub restarts: usize,
 }
@@ -45,23 +68,27 @@ struct Assembly<'a, 'b> {
 
 impl<'p> Pass<'p> {
     /// The result means nothing if the layout is stale afterwards.
-    pub fn run<'a>(&self, attempt: &'a Attempt, shelf: Option<&Shelf>) -> Result<(EncodedBatch<'a>, Vec<FileRecord>)> {
-        let (loader, files, layout) = (self.loader, &self.request.files[..], self.layout);
+    pub fn run<'a>(&self, attempt: &'a Attempt) -> Result<(EncodedBatch<'a>, Receipt)> {
+        let (loader, request, layout) = (self.loader, self.request, self.layout);
+        let files = &request.files;
         let total: u64 = files.iter().map(|file| file.record.size).sum();
         let chunk_bytes = (total / (4 * threads() as u64)).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
         let bytes_read = AtomicU64::new(0);
-        let chunks = Chunks {
-            loader,
-            files,
-            layout,
-            shelf,
-            chunk_bytes: chunk_bytes as usize,
-            bytes_read: &bytes_read,
-            current: None,
-            records: Vec::new(),
+        let shelf = loader.shelf(attempt, request.slot, loader.encrypts()).filter(|_| !loader.exports_processed_rows());
+        let chunks: Box<dyn Chunks> = match request.reads_database() {
+            true => Box::new(DatabaseChunks::start(self, shelf.as_ref(), &bytes_read)?),
+            false => Box::new(FileChunks::new(self, shelf.as_ref(), chunk_bytes as usize, &bytes_read)),
         };
         let source = Mutex::new((chunks, 0));
-        let batch = EncodedBatch::new(attempt, !loader.keeps_archive());
+        // One thread takes a trial's rows, so that they are the first ones.
+        let rows_left = if let Extent::Trial(rows) = request.extent { Some(AtomicUsize::new(rows)) } else { None };
+        let is_small = !request.reads_database() && total < PARALLEL_BYTES;
+        let workers = if is_small || rows_left.is_some() { 1 } else { threads() };
+        let batch = EncodedBatch::new(
+            attempt,
+            if request.makes_delta() { Zone::Landing } else { Zone::Bronze },
+            !loader.keeps_archive() || request.extent == Extent::Delta,
+        );
         let assembly = Mutex::new(Assembly { batch, next: 0, waiting: BTreeMap::new(), error: None });
         let (advanced, stopped) = (Condvar::new(), AtomicBool::new(false));
 
@@ -76,8 +103,11 @@ impl<'p> Pass<'p> {
         };
         let work = || {
             while let Some((position, next)) = take() {
-                let encoded = next.and_then(|(file, chunk)| self.encode(file, chunk));
-                stopped.fetch_or(encoded.is_err(), Relaxed);
+                let encoded = next.and_then(|(file, chunk)| self.encode(file, chunk, rows_left.as_ref()));
+                stopped.fetch_or(
+                    encoded.is_err() || rows_left.as_ref().is_some_and(|rows| rows.load(Relaxed) == 0),
+                    Relaxed,
+                );
                 let mut assembly = assembly.lock();
                 assembly.waiting.insert(position, encoded);
                 while let Some(encoded) = {
@@ -104,26 +134,29 @@ impl<'p> Pass<'p> {
             }
         };
         std::thread::scope(|scope| {
-            (1..if total < PARALLEL_BYTES { 1 } else { threads() }).for_each(|_| drop(scope.spawn(work)));
+            (1..workers).for_each(|_| drop(scope.spawn(work)));
             work();
         });
 
         // A file that changed under the reader explains whatever else went wrong.
         files.iter().try_for_each(|file| file.check_unchanged())?;
         let Assembly { batch, error, .. } = assembly.into_inner();
-        error.map_or(Ok((batch, source.into_inner().0.records)), Err)
+        error.map_or(Ok(()), Err)?;
+        Ok((batch, if layout.is_stale() { Receipt::default() } else { source.into_inner().0.finish()? }))
     }
 
-    fn encode(&self, file: usize, chunk: Chunk) -> Result<EncodedChunk<'p>> {
+    fn encode(&self, file: usize, chunk: Chunk, rows_left: Option<&AtomicUsize>) -> Result<EncodedChunk<'p>> {
         let (request, loader) = (self.request, self.loader);
-        let name = &request.files[file].record.path;
-        let provenance = Provenance { file: name, batch: self.batch, loaded_at: request.loaded_at };
+        let provenance = loader.provenance(request, file, self.ledger);
+        let name = provenance.file;
         let mut encoded = EncodedChunk::new(file, provenance, loader.key.as_ref().filter(|_| loader.encrypts()));
-        let decode = std::panic::AssertUnwindSafe(|| {
-            chunk.decode(self.layout, &mut |piece| {
-                if self.layout.is_stale() { Ok(()) } else { encoded.add(self.preprocessor.prepare(piece)?) }
-            })
-        });
+        let mut add = |mut piece| {
+            if let Some(rows_left) = rows_left {
+                rows_left.fetch_sub(truncate(&mut piece, rows_left.load(Relaxed))?, Relaxed);
+            }
+            if self.layout.is_stale() { Ok(()) } else { encoded.add(self.preprocessor.prepare(piece)?) }
+        };
+        let decode = std::panic::AssertUnwindSafe(|| chunk.decode(self.layout, &mut add));
         // The other threads wait for this chunk, so even a library's panic on a damaged file must yield a result.
         std::panic::catch_unwind(decode).unwrap_or_else(|_| {
             Err(Error::data("the file could not be decoded").in_file(name).remedy("have it delivered again"))

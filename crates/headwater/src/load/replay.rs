@@ -1,90 +1,176 @@
-//! Replaying a batch from bronze, where there is no archive. Bronze's values have been substituted and
-//! masked already, so those steps are not taken again.
+//! Replaying a batch. Delivered files are read as they were at first. An extract, or bronze where there is
+//! no archive, has been substituted and masked already, so those steps are not taken again.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use arrow::{
     array::AsArray,
     datatypes::{DataType as Arrow, Field},
 };
-use headwater_formats::{ColumnMemory, Layout, Memory};
+use headwater_formats::{ColumnMemory, Layout, Memory, Written};
 use headwater_lake::{
-    Home,
-    manifest::{Batch, FileRecord, Load},
+    Home, Zone,
+    manifest::{Batch, CdcMark, FileRecord, Steps},
 };
 use headwater_rows::{parquet::RowSet, preprocess::Recipe};
 use headwater_spec::{
-    DataType, Error, FileType, Mask, ReadOptions, Result,
+    Character, DataType, Error, FileType, Mask, OutputFormat, ReadOptions, Result,
     names::{self, reference},
 };
 
 use super::{
     Delivered, Loader, Origin,
-    bronze::{FILE_NAME, Provenance},
+    bronze::{CDC, FILE_NAME, Provenance},
     recipe,
 };
 
-pub struct FromBronze {
-    /// The files as they were first delivered.
-    pub files: Vec<FileRecord>,
-    load: Load,
+pub struct Replay {
+    /// As it was first loaded.
+    pub batch: Batch,
+    /// How to read files that Headwater wrote, and their columns' types.
+    written: Option<(ReadOptions, BTreeMap<String, DataType>)>,
+    applied: Option<Applied>,
+    /// Its rows in the old quarantine table, where they cannot be read from anywhere else.
+    pub quarantined: Vec<PathBuf>,
 }
 
-impl FromBronze {
-    /// The replay of `batch`, with bronze's files in place of the delivered ones.
-    pub fn new(home: &Home, batch: &Batch) -> Result<(Self, Vec<Delivered>)> {
-        let Some(load) = batch.load.clone().filter(|load| load.memory.tables.len() <= 1) else {
-            return Err(Error::system(format!(
-                "batch {} was not archived, and bronze cannot stand in for records with child tables",
-                batch.number
-            ))
-            .remedy("load the files again under a new entity name, with an archive"));
-        };
-        let stand_in = |path: std::path::PathBuf| {
-            let name = RowSet::open(std::slice::from_ref(&path))?
-                .read(&[Arc::new(Field::new(FILE_NAME, Arrow::Utf8, true))], &[0])?;
-            let name = name.column(0).as_string::<i32>().value(0).to_owned();
-            let size = path.metadata().map_or(0, |metadata| metadata.len());
-            Ok(Delivered {
-                record: FileRecord { path: name, size, resume_at: 0, ..batch.files[0].clone() },
-                origin: Origin::Bronze(path),
-            })
-        };
-        let files = home.delivered_files(batch).into_iter().map(stand_in).collect::<Result<_>>()?;
-        Ok((Self { files: batch.files.clone(), load }, files))
+/// The steps that the values have been through.
+struct Applied(Steps);
+
+impl Replay {
+    pub fn is_archived(batch: &Batch) -> bool {
+        batch.extract.is_some() || (!batch.files.is_empty() && batch.files.iter().all(|file| file.archived.is_some()))
     }
 
+    /// The replay of `batch`, and the files to read for it.
+    pub fn new(home: &Home, batch: &Batch, purge: bool) -> Result<(Self, Vec<Delivered>)> {
+        let archived = |files: &[FileRecord]| {
+            files.iter().map(|record| Delivered { record: record.clone(), origin: Origin::Archive }).collect()
+        };
+        let (written, steps, files) = match (&batch.extract, &batch.load) {
+            (Some(extract), _) => (
+                Some((read_options(extract.format, extract.delimiter), extract.types.clone())),
+                extract.steps.clone(),
+                archived(&extract.files),
+            ),
+            _ if Self::is_archived(batch) => (None, None, archived(&batch.files)),
+            (None, Some(load)) if load.steps.memory.tables.len() <= 1 => {
+                let files =
+                    home.delivered_files(batch, Zone::Bronze).into_iter().map(bronze_file).collect::<Result<_>>()?;
+                (Some((read_options(OutputFormat::Parquet, ','), BTreeMap::new())), Some(load.steps.clone()), files)
+            }
+            _ => {
+                return Err(Error::system(format!(
+                    "batch {} was not archived, and bronze cannot stand in for records with child tables",
+                    batch.number
+                ))
+                .remedy("load the source again under a new entity name, with an archive"));
+            }
+        };
+        let quarantined =
+            if steps.is_some() && !purge { home.delivered_files(batch, Zone::Quarantine) } else { Vec::new() };
+        Ok((Self { batch: batch.clone(), written, applied: steps.map(Applied), quarantined }, files))
+    }
+
+    /// Whether the batch had rejected rows that its files lack.
+    pub fn holds_rejected_rows(&self) -> bool {
+        self.applied.is_some()
+            && self.batch.load.iter().flat_map(|load| load.counts.values()).any(|counts| counts.rejected > 0)
+    }
+
+    /// The layout and the steps for reading the files, given what the rebuild has settled so far.
+    /// `None` if they are those of any other batch.
+    pub(super) fn prepare(&self, loader: &Loader, memory: &Memory) -> Result<Option<(Layout, Recipe)>> {
+        let Some((read, types)) = &self.written else { return Ok(None) };
+        let mut written = Written { origins: HashMap::new(), types: types.clone() };
+        let (mut entity, mut memory) = (loader.entity.clone(), memory.clone());
+        let mut already_masked = Vec::new();
+        if let Some(applied) = &self.applied {
+            already_masked = applied.leave_out_steps(&mut entity.settings)?;
+            let columns = memory.tables.iter_mut().flat_map(|table| &mut table.columns);
+            columns.filter(|column| applied.is_processed(column)).for_each(|column| column.data_type = None);
+            written.origins.extend(applied.columns().map(|column| (column.name.clone(), Some(column.origin.clone()))));
+            written.origins.extend(Provenance::all_fields()?.into_iter().map(|field| (field.name().clone(), None)));
+        }
+        let layout = Layout::new(&entity.settings, read, loader.project.timezone, &memory)?.reading_back(written);
+        Ok(Some((layout, Recipe { already_masked, ..recipe(&entity, loader.project, loader.key.as_ref())? })))
+    }
+
+    /// What later deliveries need to know, given what reading the files has settled.
+    pub(super) fn restore(&self, memory: Memory) -> Memory {
+        match &self.applied {
+            Some(applied) => applied.restore(memory),
+            None => memory,
+        }
+    }
+}
+
+fn read_options(format: OutputFormat, delimiter: char) -> ReadOptions {
+    let file_type = match format {
+        OutputFormat::Csv => FileType::Csv,
+        OutputFormat::Json => FileType::Json,
+        OutputFormat::Parquet | OutputFormat::Binary => FileType::Parquet,
+    };
+    let delimiter = Some(Character(delimiter.try_into().ok()));
+    ReadOptions {
+        file_type: Some(file_type),
+        delimiter,
+        header: Some(true),
+        skip_rows: Some(0),
+        ..ReadOptions::default()
+    }
+}
+
+/// One of bronze's files, under the name and the mark that all its rows have.
+fn bronze_file(path: PathBuf) -> Result<Delivered> {
+    let fields = [FILE_NAME, CDC].map(|name| Arc::new(Field::new(name, Arrow::Utf8, true)));
+    let first = RowSet::open(std::slice::from_ref(&path))?.read(&fields, &[0])?;
+    let [name, mark] = [0, 1].map(|column| first.column(column).as_string::<i32>().value(0));
+    let (size, cdc) = (
+        path.metadata().map_or(0, |metadata| metadata.len()),
+        CdcMark::ALL.into_iter().find(|each| each.name() == mark),
+    );
+    Ok(Delivered {
+        record: FileRecord { path: name.to_owned(), size, cdc, ..FileRecord::default() },
+        origin: Origin::Bronze(path),
+    })
+}
+
+impl Applied {
     fn columns(&self) -> impl Iterator<Item = &ColumnMemory> {
-        self.load.memory.tables.iter().flat_map(|table| &table.columns)
+        self.0.memory.tables.iter().flat_map(|table| &table.columns)
     }
 
     fn is_named(column: &ColumnMemory, name: &str) -> bool {
         [&column.name, &column.source_name].iter().any(|own| reference(own) == reference(name))
     }
 
-    /// Whether bronze holds something other than what was delivered in the column.
+    /// Whether the files hold something other than what was delivered in the column.
     fn is_processed(&self, column: &ColumnMemory) -> bool {
         column.mask.is_some()
-            || self.load.substitutions.iter().any(|each| each.alias.is_none() && Self::is_named(column, &each.column))
+            || self.0.substitutions.iter().any(|each| each.alias.is_none() && Self::is_named(column, &each.column))
     }
 
-    /// The layout and the steps for reading bronze, given what the rebuild has settled so far.
-    pub(super) fn prepare(&self, loader: &Loader, memory: &Memory) -> Result<(Layout, Recipe)> {
-        let mut settings = loader.entity.settings.clone();
-        settings.substitutions.retain(|each| !self.load.substitutions.contains(each));
+    /// Takes what has been done out of `settings`, and gives the paths of the fields that are masked already.
+    fn leave_out_steps(&self, settings: &mut headwater_spec::Settings) -> Result<Vec<String>> {
+        settings.substitutions.retain(|each| !self.0.substitutions.contains(each));
         settings.split_on = None;
         for (name, field) in &mut settings.fields {
             let is_processed = self.columns().any(|column| Self::is_named(column, name) && self.is_processed(column));
             field.data_type = field.data_type.filter(|&pinned| pinned != DataType::Json && !is_processed);
         }
         let mut already_masked = Vec::new();
-        for (path, old) in &self.load.masks {
+        for (path, old) in &self.0.masks {
             match settings.fields.iter().find(|(name, _)| reference(name) == *path).and_then(|(_, field)| field.mask) {
                 Some(new) if new == *old => already_masked.push(path.clone()),
                 Some(Mask::Redact | Mask::Nullify) => {}
                 _ => {
                     return Err(Error::definition(format!(
-                        "`{path}` was masked and not archived, so its values cannot be had again"
+                        "`{path}` was masked before it was stored, so its values cannot be had again"
                     ))
                     .remedy("keep its mask as it was"));
                 }
@@ -98,25 +184,13 @@ impl FromBronze {
         };
         let nested: Vec<String> = self.columns().filter(within).map(|column| reference(&column.source_name)).collect();
         already_masked.extend(nested);
-
-        let mut memory = memory.clone();
-        for column in
-            memory.tables.iter_mut().flat_map(|table| &mut table.columns).filter(|column| self.is_processed(column))
-        {
-            column.data_type = None;
-        }
-        let added = Provenance::bronze_fields()?.into_iter().map(|field| (field.name().clone(), None));
-        let origins: HashMap<_, _> =
-            self.columns().map(|column| (column.name.clone(), Some(column.origin.clone()))).chain(added).collect();
-        let read = ReadOptions { file_type: Some(FileType::Parquet), ..ReadOptions::default() };
-        let layout = Layout::new(&settings, &read, loader.project.timezone, &memory)?.with_origins(origins);
-        Ok((layout, Recipe { already_masked, ..recipe(&settings, loader.project, loader.key.as_ref())? }))
+        Ok(already_masked)
     }
 
-    /// What later deliveries need to know: the types as delivered, and none of the derived columns.
-    pub(super) fn restore(&self, mut memory: Memory) -> Memory {
+    /// The types as delivered, and none of the derived columns.
+    fn restore(&self, mut memory: Memory) -> Memory {
         let is_derived = |column: &ColumnMemory| {
-            self.load.substitutions.iter().flat_map(|each| &each.alias).any(|alias| Self::is_named(column, alias))
+            self.0.substitutions.iter().flat_map(|each| &each.alias).any(|alias| Self::is_named(column, alias))
         };
         for table in &mut memory.tables {
             table.columns.retain(|column| !is_derived(column));
@@ -129,6 +203,6 @@ impl FromBronze {
                 }
             }
         }
-        Memory { lists: self.load.memory.lists.clone(), row_element: self.load.memory.row_element.clone(), ..memory }
+        Memory { lists: self.0.memory.lists.clone(), row_element: self.0.memory.row_element.clone(), ..memory }
     }
 }

@@ -2,17 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::FieldRef;
 use headwater_lake::{
     Attempt, Ledger, Table, Zone,
-    manifest::{Counts, TableChange},
-    writer::{Appender, Delivery, Diff, Gone, KeySet, Policy, Target},
+    manifest::{CdcMark, Counts, Extent, TableChange},
+    writer::{Appended, Appender, Delivery, Diff, Gone, KeySet, Policy, Target},
 };
-use headwater_rows::{hash, parquet::RowSet, preprocess::TableShape};
+use headwater_rows::{
+    hash,
+    parquet::{Group, RowSet},
+    preprocess::TableShape,
+};
 use headwater_spec::{Error, Place, Result, SilverType};
 
 use super::{
-    Loader, Request,
+    Loader, Replay, Request,
     bronze::Provenance,
+    delta::Delta,
     encoded::{EncodedBatch, LineRun, Rejects, Tally},
 };
 
@@ -25,6 +31,16 @@ pub struct Changes {
     pub commits: Vec<(Table, TableChange)>,
     pub counts: BTreeMap<String, Counts>,
     pub warnings: Vec<Error>,
+    /// The batch's rows in the entity's own bronze table.
+    pub bronze: BronzeRows,
+}
+
+#[derive(Default)]
+pub struct BronzeRows {
+    pub rows: RowSet,
+    pub fields: Vec<FieldRef>,
+    /// For a delta, what the rows of each file are.
+    pub marks: Vec<CdcMark>,
 }
 
 pub struct Tables<'a> {
@@ -35,105 +51,135 @@ pub struct Tables<'a> {
     pub shapes: &'a [TableShape],
 }
 
-/// What a table's diff means for its children.
-struct Verdict {
+/// Which of a table's new rows play no part, and which of its stored rows may go.
+struct Scope {
     skipped: Vec<bool>,
     gone: Gone,
 }
 
 impl Tables<'_> {
     pub fn change(&self, mut batch: EncodedBatch) -> Result<Changes> {
-        let (home, entity) = (self.attempt.home, self.loader.entity);
-        let settings = &entity.settings;
-        let policy =
-            Policy { silver_type: settings.silver_type(), sort_order: settings.sort_order, slot: self.request.slot };
-        let is_overtaken = policy.silver_type.is_whole() && !self.request.overtaken_by.is_empty();
         let mut changes = Changes::default();
         let (mut tallies, mut files) = (Vec::new(), Vec::new());
         for (table, shape) in self.shapes.iter().enumerate() {
-            let empty =
-                || (Tally::default(), Appender::new(self.attempt, Zone::Bronze, &home.table_name(&shape.suffix)));
+            let empty = || {
+                (
+                    Tally::default(),
+                    Appender::new(self.attempt, Zone::Bronze, &self.attempt.home.table_name(&shape.suffix)),
+                )
+            };
             let (tally, bronze) = batch.tables.remove(&table).unwrap_or_else(empty);
             tallies.push(tally);
             files.push(bronze.finish()?);
         }
+        let why_untouched = self.why_silver_is_untouched();
+        changes.warnings.extend(why_untouched.map(|why| Error::data(why).in_file(self.request.name_of(0))));
 
-        let mut verdicts: Vec<Option<Verdict>> = Vec::new();
-        for (table, (shape, appended)) in self.shapes.iter().zip(&files).enumerate() {
-            let name = home.table_name(&shape.suffix);
-            let open = |zone, fields| {
-                Target::open(
-                    self.attempt,
-                    zone,
-                    &name,
-                    fields,
-                    entity.description.as_deref().filter(|_| table == 0),
-                    self.ledger,
-                )
-            };
-            let bronze = open(Zone::Bronze, [shape.fields.clone(), Provenance::bronze_fields()?].concat())?;
-            changes.commits.extend(bronze.append_files(appended)?);
-            let mut silver = open(Zone::Silver, Target::silver_fields(shape, policy.silver_type))?;
+        // For each table: which rows of it were skipped, and what its children may lose.
+        let mut scopes: Vec<Option<Scope>> = Vec::new();
+        for (table, (shape, appended)) in self.shapes.iter().zip(files).enumerate() {
             let rows = appended.rows()?;
+            let fingerprints = &tallies[table].fingerprints;
+            let place = |row| self.place(table, row, &tallies, &batch.lines);
+            let delivery = Delivery { shape, rows: &rows, fingerprints, place: &place };
+            let scope = match shape.parent.and_then(|parent| scopes[parent].as_ref()) {
+                _ if why_untouched.is_some() || self.loader.recipe.only_appends() => None,
+                Some(parent) => Some(Scope {
+                    skipped: fingerprints.parent_rows.iter().map(|&row| parent.skipped[row as usize]).collect(),
+                    gone: parent.gone.clone(),
+                }),
+                None => Some(self.own_scope(&delivery, &mut batch.rejects, &batch.lines, &mut changes.warnings)?),
+            };
             let rejected = if table == 0 { batch.rejects.count } else { 0 };
-            let mut counts = Counts { read: rows.rows() as u64 + rejected, rejected, ..Counts::default() };
-            let mut verdict = None;
-            if is_overtaken || policy.silver_type == SilverType::Append {
-                counts.inserted = if is_overtaken { 0 } else { rows.rows() as u64 };
-                changes.commits.extend(silver.append_rows((!is_overtaken).then_some(&rows))?);
-            } else {
-                let fingerprints = &tallies[table].fingerprints;
-                let place = |row| self.place(table, row, &tallies, &batch.lines);
-                let delivery = Delivery { shape, rows: &rows, fingerprints, place: &place };
-                let own_gone;
-                let (skipped, gone) = match shape.parent.and_then(|parent| verdicts[parent].as_ref()) {
-                    Some(parent) => (
-                        fingerprints.parent_rows.iter().map(|&row| parent.skipped[row as usize]).collect(),
-                        &parent.gone,
-                    ),
-                    None => {
-                        own_gone = self.gone(&mut batch.rejects, &mut changes.warnings);
-                        let newer = self.newer_keys(shape)?;
-                        (
-                            fingerprints.keys.iter().map(|key| !newer.is_empty() && newer.contains(key)).collect(),
-                            &own_gone,
-                        )
-                    }
-                };
-                let diff = silver.diff(&delivery, policy, skipped, gone)?;
-                if table == 0 {
-                    self.guard_deletes(&diff, counts.read, silver.exists())?;
-                }
-                (counts.inserted, counts.updated, counts.deleted) =
-                    (diff.inserts.len() as u64, diff.updates.len() as u64, diff.deletes.len() as u64);
-                let below = self
-                    .shapes
-                    .iter()
-                    .any(|other| other.parent == Some(table))
-                    .then(|| silver.gone_below(&diff, &delivery, gone));
-                changes.commits.extend(silver.apply(&diff, &delivery, policy)?);
-                verdict = below.map(|gone| Verdict { skipped: diff.skipped, gone });
-            }
-            verdicts.push(verdict);
-            changes.counts.insert(name, counts);
+            scopes.push(self.change_table(table, &delivery, appended, scope, rejected, &mut changes)?);
         }
+        self.quarantine(batch, &mut changes)?;
+        Ok(changes)
+    }
 
-        if is_overtaken {
-            changes.warnings.push(
-                Error::data("silver already holds a later snapshot, so this one went to raw and bronze only")
-                    .in_file(&self.request.files[0].record.path),
+    fn open(&self, zone: Zone, table: usize, fields: Vec<FieldRef>) -> Result<Target<'_>> {
+        let description = self.loader.entity.description.as_deref().filter(|_| table == 0);
+        Target::open(
+            self.attempt,
+            zone,
+            &self.attempt.home.table_name(&self.shapes[table].suffix),
+            fields,
+            description,
+            self.ledger,
+        )
+    }
+
+    /// Changes one table in bronze and silver. Without a scope there is no diff. The result is the scope of its children.
+    fn change_table(
+        &self,
+        table: usize,
+        delivery: &Delivery,
+        mut appended: Appended,
+        scope: Option<Scope>,
+        rejected: u64,
+        changes: &mut Changes,
+    ) -> Result<Option<Scope>> {
+        let (shape, rows, settings) = (delivery.shape, delivery.rows, &self.loader.entity.settings);
+        let policy =
+            Policy { silver_type: settings.silver_type(), sort_order: settings.sort_order, slot: self.request.slot };
+        let provenance = self.loader.provenance(self.request, 0, self.ledger);
+        let has_marks = self.request.makes_delta() || self.request.extent == Extent::Delta;
+        let fields = [
+            shape.fields.clone(),
+            Provenance { cdc: has_marks.then_some(CdcMark::Change), ..provenance }.bronze_fields()?,
+        ]
+        .concat();
+        let mut bronze = self.open(Zone::Bronze, table, fields.clone())?;
+        bronze.check_types()?;
+        let mut silver = self.open(Zone::Silver, table, Target::silver_fields(shape, policy.silver_type))?;
+        let mut counts = Counts { read: rows.rows() as u64 + rejected, rejected, ..Counts::default() };
+        let (mut below, mut marks) = (None, Vec::new());
+        if let Some(Scope { skipped, gone }) = scope {
+            let diff = silver.diff(delivery, policy, skipped, &gone)?;
+            if table == 0 {
+                self.guard_deletes(&diff, counts.read, silver.exists())?;
+            }
+            (counts.inserted, counts.updated, counts.deleted) =
+                (diff.inserts.len() as u64, diff.updates.len() as u64, diff.deletes.len() as u64);
+            if self.request.makes_delta() {
+                let delta = Delta { attempt: self.attempt, provenance, data: &shape.fields, fields: &fields };
+                (appended, marks) =
+                    delta.write(&diff, rows, silver.stored_rows(), self.loader.entity.config.cdc_equal)?;
+            }
+            let gone = self
+                .shapes
+                .iter()
+                .any(|other| other.parent == Some(table))
+                .then(|| silver.gone_below(&diff, delivery, &gone));
+            changes.commits.extend(silver.apply(&diff, delivery, policy)?);
+            below = gone.map(|gone| Scope { skipped: diff.skipped, gone });
+        } else {
+            let added = self.why_silver_is_untouched().is_none().then_some(rows);
+            counts.inserted = added.map_or(0, |rows| rows.rows() as u64);
+            changes.commits.extend(silver.append_rows(added)?);
+        }
+        changes.commits.extend(bronze.append_files(&appended)?);
+        changes.counts.insert(self.attempt.home.table_name(&shape.suffix), counts);
+        if table == 0 && self.loader.exports_processed_rows() {
+            changes.bronze = BronzeRows { rows: appended.rows()?, fields, marks };
+        }
+        Ok(below)
+    }
+
+    fn quarantine(&self, mut batch: EncodedBatch, changes: &mut Changes) -> Result<()> {
+        let fields = Provenance::quarantine_fields()?;
+        let carried = RowSet::open(self.request.replay.as_ref().map_or(&[][..], |replay| &replay.quarantined))?;
+        for group in &carried.groups {
+            batch.quarantine.append(Group { rows: group.rows.len(), chunks: carried.chunks(group, &fields)? })?;
+        }
+        let (files, home) = (batch.quarantine.finish()?, self.attempt.home);
+        if !files.is_empty() {
+            changes.commits.extend(
+                Target::open(self.attempt, Zone::Quarantine, &home.entity, fields, None, self.ledger)?
+                    .append_files(&files)?,
             );
         }
         if let Some(first) = batch.rejects.first {
-            let quarantine = Target::open(
-                self.attempt,
-                Zone::Quarantine,
-                &home.entity,
-                Provenance::quarantine_fields()?,
-                None,
-                self.ledger,
-            )?;
-            changes.commits.extend(quarantine.append_files(&batch.quarantine.finish()?)?);
             let more =
                 if batch.rejects.count > 1 { format!(" and {} more", batch.rejects.count - 1) } else { String::new() };
             changes.warnings.push(Error {
@@ -141,25 +187,58 @@ impl Tables<'_> {
                 ..first
             });
         }
-        Ok(changes)
+        Ok(())
     }
 
-    /// Which stored rows of the entity's own table may be deleted. A rejected row never deletes its key.
-    fn gone(&self, rejects: &mut Rejects, warnings: &mut Vec<Error>) -> Gone {
-        let settings = &self.loader.entity.settings;
-        if !settings.silver_type().is_whole() {
-            return Gone::Under(KeySet::default());
+    fn why_silver_is_untouched(&self) -> Option<&'static str> {
+        let request = self.request;
+        let is_trial = matches!(request.extent, Extent::Trial(_));
+        match () {
+            _ if request.is_whole() && !request.overtaken_by.is_empty() => {
+                Some("silver already holds a later snapshot, so this one went to raw and bronze only")
+            }
+            _ if is_trial && request.entity.config.cdc => {
+                Some("silver is what `cdc` compares with, so the trial went to raw and bronze only")
+            }
+            _ if is_trial && self.loader.recipe.only_appends() => {
+                Some("the real load would append these rows again, so the trial went to raw and bronze only")
+            }
+            _ => None,
         }
-        if settings.keys.is_empty() {
-            return Gone::Except(KeySet::default());
+    }
+
+    /// The scope of the entity's own table. A rejected row never deletes its key.
+    fn own_scope(
+        &self,
+        delivery: &Delivery,
+        rejects: &mut Rejects,
+        lines: &[LineRun],
+        warnings: &mut Vec<Error>,
+    ) -> Result<Scope> {
+        let (request, keys) = (self.request, &delivery.fingerprints.keys);
+        let newer = self.newer_keys(delivery.shape)?;
+        let mut skipped: Vec<bool> = keys.iter().map(|key| !newer.is_empty() && newer.contains(key)).collect();
+        if !request.is_whole() {
+            let mut deleted = KeySet::default();
+            let ends = lines.iter().skip(1).map(|run| run.row).chain([keys.len()]);
+            let is_deleted = |run: &LineRun| {
+                request.files.get(run.file).is_some_and(|file| file.record.cdc == Some(CdcMark::Delete))
+            };
+            for (run, end) in lines.iter().zip(ends).filter(|(run, _)| is_deleted(run)) {
+                skipped[run.row..end].fill(true);
+                deleted.extend(&keys[run.row..end]);
+            }
+            return Ok(Scope { skipped, gone: Gone::Under(deleted) });
         }
-        if rejects.has_unknown_keys {
+        let has_unknown_keys =
+            rejects.has_unknown_keys || request.replay.as_ref().is_some_and(Replay::holds_rejected_rows);
+        if has_unknown_keys && !self.loader.entity.settings.keys.is_empty() {
             warnings.push(Error::data(
-                "nothing is deleted in this batch, because the keys of rows that could not be parsed are unknown",
+                "nothing is deleted in this batch, because the keys of some of its rejected rows are unknown",
             ));
-            return Gone::Under(KeySet::default());
+            return Ok(Scope { skipped, gone: Gone::Under(KeySet::default()) });
         }
-        Gone::Except(std::mem::take(&mut rejects.keys))
+        Ok(Scope { skipped, gone: Gone::Except(std::mem::take(&mut rejects.keys)) })
     }
 
     /// The keys that newer batches have delivered, which this one must leave alone.
@@ -167,7 +246,7 @@ impl Tables<'_> {
         let home = self.attempt.home;
         let mut keys = KeySet::default();
         for &number in self.request.overtaken_by.iter().filter(|&&number| number <= self.ledger.batches) {
-            let rows = RowSet::open(&home.delivered_files(&home.batch(number)?))?;
+            let rows = RowSet::open(&home.delivered_files(&home.batch(number)?, Zone::Bronze))?;
             for group in &rows.groups {
                 let parts = rows.read_group(group, &shape.key, None)?;
                 keys.extend(hash::keys(&parts.columns().iter().map(Some).collect::<Vec<_>>(), parts.num_rows()));
@@ -179,14 +258,21 @@ impl Tables<'_> {
     fn guard_deletes(&self, diff: &Diff, rows_read: u64, silver_exists: bool) -> Result<()> {
         let settings = &self.loader.entity.settings;
         let stored = diff.current_rows;
-        // Under `replace`, a changed row is a delete and an insert.
-        let replaced = if settings.silver_type() == SilverType::Replace { diff.inserts.len() } else { 0 };
+        // Without keys, a changed row is a delete and an insert.
+        let replaced = if matches!(settings.silver_type(), SilverType::Replace | SilverType::Append) {
+            diff.inserts.len()
+        } else {
+            0
+        };
         let lost = diff.deletes.len().saturating_sub(replaced);
         let percent = 100.0 * lost as f64 / stored.max(1) as f64;
         let limit = settings.max_delete_percent();
         let problem = match () {
-            _ if self.request.allow_deletes || !settings.silver_type().is_whole() => return Ok(()),
-            _ if rows_read == 0 && !silver_exists => "the snapshot is empty: it holds no records".to_owned(),
+            _ if self.request.allow_deletes || !self.request.is_whole() => return Ok(()),
+            // A database has confirmed that its table is empty; an empty file may be a failed export.
+            _ if rows_read == 0 && !silver_exists && !self.request.reads_database() => {
+                "the snapshot is empty: it holds no records".to_owned()
+            }
             _ if diff.skipped.is_empty() && lost == stored && stored > 0 => {
                 format!("the snapshot is empty, and would delete all {stored} rows")
             }
@@ -198,7 +284,7 @@ impl Tables<'_> {
             _ => return Ok(()),
         };
         Err(Error::data(problem)
-            .in_file(&self.request.files[0].record.path)
+            .in_file(self.request.name_of(0))
             .remedy("check the delivery; if it is right, run again with --allow-deletes"))
     }
 
@@ -208,7 +294,7 @@ impl Tables<'_> {
         }
         let run = lines[lines.partition_point(|run| run.row <= row as usize) - 1];
         Place {
-            file: Some(self.request.files[run.file].record.path.clone()),
+            file: Some(self.request.name_of(run.file).to_owned()),
             line: Some(run.line + u64::from(row) - run.row as u64),
             column: None,
         }

@@ -22,6 +22,7 @@ pub type KeySet = foldhash::HashSet<u128>;
 
 /// Which of the stored rows that a batch lacks are deleted. The keys are those of a row's parent, or
 /// in the entity's own table those of the row itself.
+#[derive(Clone)]
 pub enum Gone {
     Except(KeySet),
     Under(KeySet),

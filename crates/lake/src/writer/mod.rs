@@ -61,11 +61,21 @@ impl<'a> Target<'a> {
         attempt: &'a Attempt,
         zone: Zone,
         name: &str,
-        fields: Vec<FieldRef>,
+        mut fields: Vec<FieldRef>,
         description: Option<&str>,
         ledger: &Ledger,
     ) -> Result<Self> {
         let table = attempt.home.table(zone, name, ledger)?;
+        // Bronze's old rows keep the columns that an earlier export added. In silver, a column would turn null with no trace in the feed.
+        let others = table.other_fields(&fields);
+        if let Some(field) = others.first().filter(|_| zone == Zone::Silver) {
+            return Err(Error::definition(format!(
+                "the settings no longer make the column `{}` of {name}",
+                field.name()
+            ))
+            .remedy(format!("run `headwater rebuild {}`", attempt.home.entity)));
+        }
+        fields.extend(others);
         let change = TableChange {
             zone,
             table: name.to_owned(),
@@ -99,8 +109,8 @@ impl<'a> Target<'a> {
         if self.table.retyped(&self.fields).is_empty() { Ok(()) } else { self.open_files() }
     }
 
-    /// Adds files that already lie in the table's folder.
-    pub fn append_files(mut self, appended: &Appended) -> Result<Option<(Table, TableChange)>> {
+    /// Refuses a change of type that could lose values.
+    pub fn check_types(&mut self) -> Result<()> {
         self.open_retyped_files()?;
         for (field, stored) in self.table.retyped(&self.fields) {
             let wanted = data_type_of(field.data_type());
@@ -112,6 +122,11 @@ impl<'a> Target<'a> {
                     .remedy("set the field's `type`, or cast in its substitution, and run `headwater rebuild`"));
             }
         }
+        Ok(())
+    }
+
+    /// Adds files that already lie in the table's folder. The types must have been [checked](Self::check_types).
+    pub fn append_files(mut self, appended: &Appended) -> Result<Option<(Table, TableChange)>> {
         self.change.delivered = appended.files.iter().map(|(name, _)| name.clone()).collect();
         let added = appended.files.iter().map(|(name, written)| output::add_action(name, written, true));
         self.change.actions.extend(added);
@@ -131,6 +146,11 @@ impl<'a> Target<'a> {
         self.open_files()?;
         self.index = self.load_index(delivery.shape)?;
         Diff::new(&self.rows, &self.index, delivery, policy, skipped, gone)
+    }
+
+    /// The rows that a diff's old row numbers refer to.
+    pub fn stored_rows(&self) -> &RowSet {
+        &self.rows
     }
 
     /// What the children of a table that was diffed under `gone` may lose.

@@ -110,6 +110,11 @@ impl<'a> Appender<'a> {
         Ok(())
     }
 
+    /// How many files have been ended.
+    pub fn files(&self) -> usize {
+        self.done.files.len()
+    }
+
     pub fn finish(mut self) -> Result<Appended> {
         self.end_file()?;
         Ok(self.done)

@@ -40,7 +40,7 @@ fn column_stats(metadata: &ParquetMetaData, schema: &Schema, name: &str) -> Opti
             .enumerate()
             .all(|(index, group)| bounds.is_valid(index) || nulls[index] == group.num_rows() as u64);
         let extreme = sort_limit(&bounds, Some(SortOptions { descending, nulls_first: false }), Some(1)).ok()?;
-        to_json(&extreme, descending).filter(|_| all_known)
+        (all_known && !groups.is_empty()).then(|| to_json(&extreme, descending))?
     };
     let bounds =
         bound(converter.row_group_mins(groups).ok()?, false).zip(bound(converter.row_group_maxes(groups).ok()?, true));

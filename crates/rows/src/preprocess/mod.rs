@@ -20,7 +20,7 @@ use headwater_spec::{
 use parking_lot::Mutex;
 
 pub use self::{
-    reject::{Record, Rejected},
+    reject::{Record, Rejected, truncate},
     shape::TableShape,
     substitute::{Step, Transform},
 };
@@ -37,6 +37,8 @@ pub struct Recipe {
     pub mask_key: Option<[u8; 32]>,
     /// The paths of fields whose values are already masked.
     pub already_masked: Vec<String>,
+    /// Rows may be read again although the table only grows, so it is diffed by content.
+    pub drops_repeats: bool,
 }
 
 /// One pass over one batch.
@@ -123,6 +125,16 @@ impl Recipe {
         self.keys_of(&table.table).0.iter().map(|key| find(table, &join(&table.table.path, &reference(key)))).collect()
     }
 
+    /// Whether every row is simply added to silver.
+    pub fn only_appends(&self) -> bool {
+        self.settings.silver_type() == SilverType::Append && !self.drops_repeats
+    }
+
+    /// The part of a table's key that the diff goes by.
+    fn diff_key<'k>(&self, key: &'k [Option<usize>]) -> &'k [Option<usize>] {
+        if self.drops_repeats { &[] } else { key }
+    }
+
     fn has_children(&self) -> bool {
         self.settings.normalization != Normalization::Single
     }
@@ -130,7 +142,7 @@ impl Recipe {
 
 impl<'a> Preprocessor<'a> {
     pub fn new(recipe: &'a Recipe, batch: u64) -> Self {
-        let salt = if recipe.settings.silver_type() == SilverType::Append { batch } else { 0 };
+        let salt = if recipe.only_appends() { batch } else { 0 };
         Self { recipe, salt, occurrences: Mutex::default() }
     }
 
@@ -151,7 +163,7 @@ impl<'a> Preprocessor<'a> {
             reject::remove(&mut piece, &bad_rows)?;
         }
 
-        let is_diffed = settings.silver_type() != SilverType::Append;
+        let is_diffed = !self.recipe.only_appends();
         let has_untracked = settings.fields.values().any(|field| field.track_changes == Some(false));
         let needs_contents =
             if self.recipe.has_children() { is_diffed || settings.keys.is_empty() } else { is_diffed && has_untracked };
@@ -164,8 +176,11 @@ impl<'a> Preprocessor<'a> {
                 Fingerprints { identities, parent_rows: part.parent_rows, ..Fingerprints::default() };
             if is_diffed {
                 let tracked = || named(&linked.columns, |info| info.tracked);
-                (fingerprints.keys, fingerprints.hashes) =
-                    shape::fingerprint(&key_arrays(&linked.columns, &linked.key), tracked, part.rows);
+                (fingerprints.keys, fingerprints.hashes) = shape::fingerprint(
+                    &key_arrays(&linked.columns, self.recipe.diff_key(&linked.key)),
+                    tracked,
+                    part.rows,
+                );
             }
             let batch =
                 crate::batch(part.rows, named(&linked.columns, |_| true).map(|(name, array)| (name, array.clone())))?;

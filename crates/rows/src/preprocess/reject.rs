@@ -5,7 +5,7 @@ use arrow::{
     compute::filter,
     util::display::array_value_to_string,
 };
-use headwater_formats::{Fault, Piece};
+use headwater_formats::{Fault, Piece, Unparsed};
 use headwater_spec::{Context, Error, Result};
 
 /// A record that was not loaded.
@@ -99,6 +99,24 @@ pub fn remove(piece: &mut Piece, rows: &[usize]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Keeps a piece's first `records` records, good or bad, and says how many it has then.
+pub fn truncate(piece: &mut Piece, records: usize) -> Result<usize> {
+    let unparsed_line = |row: &Unparsed| row.error.place.line.unwrap_or(0);
+    let mut lines: Vec<(u64, Option<usize>)> =
+        piece.lines.iter().enumerate().map(|(row, line)| (*line, Some(row))).collect();
+    lines.extend(piece.unparsed.iter().map(|row| (unparsed_line(row), None)));
+    lines.sort_unstable();
+    let Some(&(first_dropped, _)) = lines.get(records) else { return Ok(lines.len()) };
+    let dropped: Vec<usize> = lines[records..].iter().filter_map(|(_, row)| *row).collect();
+    let kept_rows = piece.lines.len() - dropped.len();
+    piece.unparsed.retain(|row| unparsed_line(row) < first_dropped);
+    piece.faults = std::mem::take(&mut piece.faults)
+        .into_iter()
+        .filter(|fault| piece.root_row(fault.table, fault.row) < kept_rows)
+        .collect();
+    remove(piece, &dropped).map(|()| records)
 }
 
 fn retain<T>(values: &mut Vec<T>, kept: &[bool]) {

@@ -120,7 +120,13 @@ impl Preprocessor<'_> {
             shapes.push(TableShape {
                 suffix: part.table.suffix.clone(),
                 parent: piece.parent_of(table),
-                key: linked.key.iter().flatten().map(|&position| fields[position].clone()).collect(),
+                key: self
+                    .recipe
+                    .diff_key(&linked.key)
+                    .iter()
+                    .flatten()
+                    .map(|&position| fields[position].clone())
+                    .collect(),
                 parent_key_length: linked.parent_key_length,
                 tracked: infos().filter(|(info, _)| info.tracked).map(|(_, field)| field.clone()).collect(),
                 missing: infos()
