@@ -8,11 +8,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.compare import check_same, parquet_bytes
 from bench.data import Inputs
+from bench.databases import holding
 from bench.jobs import JOBS, MASKED, Job
 
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
@@ -35,6 +37,7 @@ class Contender:
     job: Job
     folder: Path
     binary: Path
+    database_url: str | None
     seconds: list[float] = field(default_factory=list)
     megabytes: float = 0
 
@@ -44,10 +47,12 @@ class Contender:
 
     def command(self, source: Path, slot: str) -> list[str]:
         if self.name != "headwater":
-            arguments = [self.job.task, self.name, str(source), str(self.lake), ",".join(self.job.keys), slot, MASKED]
+            arguments = [self.job.task, self.name, self.database_url or str(source), str(self.lake), ",".join(self.job.keys), slot, MASKED]
             return [sys.executable, str(Path(__file__).with_name("peer.py")), *arguments]
-        entity = {"name": "data", "source": {"name": "in"}, "settings": {"keys": self.job.keys, **self.job.settings}}
-        sources = [{"name": "in", "type": "local", "config": {"path": str(source)}}]
+        read = {"name": "in", "config": {"table": "data"}} if self.database_url else {"name": "in"}
+        entity = {"name": "data", "source": read, "settings": {"keys": self.job.keys, **self.job.settings}}
+        config = {"url": self.database_url} if self.database_url else {"path": str(source)}
+        sources = [{"name": "in", "type": self.job.database or "local", "config": config}]
         project = self.folder / "headwater.yaml"
         project.write_text(json.dumps({"name": "bench", "sources": sources, "entities": [entity]}))
         subprocess.run([self.binary, "init", self.folder], check=True, capture_output=True)
@@ -81,10 +86,13 @@ class Contender:
 
 
 def run_job(job: Job, inputs: Inputs, scratch: Path, binary: Path, runs: int) -> str:
-    ours, *peers = contenders = [Contender(name, job, scratch / name, binary) for name in ("headwater", *job.engines)]
-    for _ in range(runs):
-        for contender in contenders:
-            contender.time(inputs)
+    source = holding(job.database, inputs.path(job.input), job.keys, scratch) if job.database else nullcontext()
+    with source as url:
+        contenders = [Contender(name, job, scratch / name, binary, url) for name in ("headwater", *job.engines)]
+        for _ in range(runs):
+            for contender in contenders:
+                contender.time(inputs)
+    ours, *peers = contenders
     best = min(peers, key=lambda peer: peer.median)
     check_same(ours.lake, best.lake, MASKED if job.task == "mask" else None)
     ratio, size = best.median / ours.median, parquet_bytes(ours.lake) / parquet_bytes(best.lake)

@@ -7,6 +7,8 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 UNCOMPARED = ("__sdp_", "_commit_")
+#: Headwater adds these to the rows of a database, and the peer does not.
+TECHNICAL = {"__scheduledAt", "__exportedAt", "__checksum"}
 
 
 def digest(rows: duckdb.DuckDBPyRelation, types: dict[str, str], masked: str | None) -> object:
@@ -36,6 +38,7 @@ def check_same(ours: Path, theirs: Path, masked: str | None) -> None:
         raise SystemExit(f"the lakes hold different tables: {names}")
     for name in names[0]:
         for own, other in zip(views(db, ours / name), views(db, theirs / name), strict=True):
+            own = own.select(*(f'"{column}"' for column in own.columns if column not in TECHNICAL))
             pairs = zip(own.columns, own.types, strict=True)
             types = {column: str(kind) for column, kind in pairs if not column.startswith(UNCOMPARED)}
             if set(own.columns) != set(other.columns) or digest(own, types, masked) != digest(other, types, masked):

@@ -18,6 +18,8 @@ class Job:
     before: str | None = None
     engines: tuple[str, ...] = ("duckdb", "polars")
     settings: dict[str, object] = field(default_factory=dict)
+    #: The kind of database that the input is read from, if any.
+    database: str | None = None
 
 
 LINE = ("l_orderkey", "l_linenumber")
@@ -40,4 +42,7 @@ JOBS = [
     Job("xml", "load", "orders.xml", ("o_orderkey",), 1, engines=("lxml",)),
     Job("masking", "mask", "orders.csv", ("o_orderkey",), 1, None, ("duckdb",), {"fields": {MASKED: {"mask": "hash"}}}),
     Job("scd2", "scd2", "orders_next.csv", ("o_orderkey",), 1, "orders.csv", settings={"silver_type": "scd2"}),
+    Job("postgres", "load", "lineitem.csv", LINE, 2.5, engines=("connectorx",), database="postgres"),
+    Job("mysql", "load", "orders.csv", ("o_orderkey",), 1, engines=("connectorx",), database="mysql"),
+    Job("sqlite", "load", "orders.csv", ("o_orderkey",), 1, engines=("connectorx",), database="sqlite"),
 ]

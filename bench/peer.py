@@ -1,6 +1,6 @@
 """The job as an engineer would script it: python peer.py TASK ENGINE INPUT LAKE KEYS SLOT MASKED
 
-DuckDB, Polars or lxml reads, and delta-rs writes. Each library is imported only where it is used,
+DuckDB, Polars, lxml or ConnectorX reads, and delta-rs writes. Each library is imported only where it is used,
 since its start-up is part of the time.
 """
 
@@ -51,6 +51,8 @@ def parse_xml(path: str) -> Rows:
 def with_polars(path: str, task: str) -> dict[str, Rows]:
     import polars as pl
 
+    if "://" in path:
+        return {"": pl.read_database_uri("select * from data", path, engine="connectorx")}
     match Path(path).suffix:
         case ".xml":
             frame = parse_xml(path).lazy()
@@ -129,8 +131,9 @@ def change_silver(task: str, rows: Rows, silver: str, keys: list[str], slot: dat
 def main(task: str, engine: str, path: str, lake: str, keys: str, slot_text: str, masked: str) -> None:
     from deltalake import write_deltalake
 
-    Path(lake, "raw").mkdir(parents=True, exist_ok=True)
-    shutil.copy(path, Path(lake, "raw"))
+    if engine != "connectorx":
+        Path(lake, "raw").mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, Path(lake, "raw"))
     now, slot = datetime.now(UTC), datetime.fromisoformat(slot_text)
     provenance = {
         "__sdp_file_name": path,

@@ -90,18 +90,27 @@ def new_database(kind, server_url):
 
 
 @pytest.fixture(scope="session")
-def oracle_url(request, tmp_path_factory):
-    """A real server's, or else that of seerdb's stand-in, which answers Oracle's protocol from PostgreSQL."""
+def oracle_urls(request, tmp_path_factory):
+    """Headwater's and the tests' way to a real server, or else to seerdb's stand-in, which answers from PostgreSQL."""
     if url := os.environ.get("HEADWATER_TEST_ORACLE_URL"):
-        yield url
+        yield url, url
         return
-    backend, port = new_database("postgres", request.getfixturevalue("postgres_server")[0]), servers.free_port()
+    backend = new_database("postgres", request.getfixturevalue("postgres_server")[0])
     folder = tmp_path_factory.mktemp("oracle")
-    (folder / "mirror.ini").write_text(f"[clients]\nTESTER = {servers.PASSWORD}\n[backend]\ntype = postgres\nconninfo = {backend}\n")
-    command = [Path(sys.executable).with_name("seerdb-mirror"), "-c", "mirror.ini", "--port", port, "--encryption", "accepted"]
-    is_ready = [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
-    with servers.serving(command, is_ready, folder / "log"):
-        yield f"oracle://tester:{servers.PASSWORD}@127.0.0.1:{port}/mirror"
+    settings = f"[clients]\nTESTER = {servers.PASSWORD}\n[backend]\ntype = postgres\nconninfo = {backend}\n"
+    (folder / "mirror.ini").write_text(settings)
+
+    @contextlib.contextmanager
+    def mirror(*program):
+        port = servers.free_port()
+        options = f"-c mirror.ini --port {port} --encryption accepted --failed-login-attempts 0"
+        is_ready = [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+        with servers.serving([sys.executable, *program, *options.split()], is_ready, folder / f"{port}.log"):
+            yield f"oracle://tester:{servers.PASSWORD}@127.0.0.1:{port}/mirror"
+
+    # The two drivers need different password verifiers, so each has its own stand-in over the same data.
+    with mirror(Path(__file__).with_name("oracle_stand_in.py")) as ours, mirror("-m", "seerdb.server") as theirs:
+        yield ours, theirs
 
 
 @pytest.fixture(params=KINDS)
@@ -111,12 +120,12 @@ def database(request, project):
         case "postgres" | "mysql":
             url = new_database(kind, request.getfixturevalue(f"{kind}_server")[0])
         case "oracle":
-            url = request.getfixturevalue("oracle_url")
+            url, setup_url = request.getfixturevalue("oracle_urls")
         case "sqlserver":
             url = os.environ["HEADWATER_TEST_SQLSERVER_URL"]
         case _:
             url = str(project.root / "source.db")
-    database = Database(kind, url)
+    database = Database(kind, setup_url if kind == "oracle" else url)
     for table in ("t", "other") if kind in ("oracle", "sqlserver") else ():
         with contextlib.suppress(seerdb.DatabaseError, pymssql.DatabaseError):
             database.execute(f"drop table {table}")
