@@ -47,7 +47,15 @@ class Contender:
 
     def command(self, source: Path, slot: str) -> list[str]:
         if self.name != "headwater":
-            arguments = [self.job.task, self.name, self.database_url or str(source), str(self.lake), ",".join(self.job.keys), slot, MASKED]
+            arguments = [
+                self.job.task,
+                self.name,
+                self.database_url or str(source),
+                str(self.lake),
+                ",".join(self.job.keys),
+                slot,
+                MASKED,
+            ]
             return [sys.executable, str(Path(__file__).with_name("peer.py")), *arguments]
         read = {"name": "in", "config": {"table": "data"}} if self.database_url else {"name": "in"}
         entity = {"name": "data", "source": read, "settings": {"keys": self.job.keys, **self.job.settings}}
@@ -65,7 +73,9 @@ class Contender:
         with source.open("rb") as file:
             while file.read(1 << 24):
                 pass
-        done = subprocess.run([sys.executable, "-S", "-c", STOPWATCH, *command], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", STOPWATCH, *command], capture_output=True, text=True, check=False
+        )
         if done.returncode != 0:
             raise SystemExit(f"{self.name} failed in {self.job.name}:\n{done.stderr}")
         seconds, kilobytes = done.stdout.split()[-2:]

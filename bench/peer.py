@@ -24,12 +24,13 @@ def with_duckdb(path: str, task: str, masked: str) -> dict[str, Rows]:
             value = f"sha256('key' || trim({value}))" if task == "mask" and value == masked else f"trim({value})"
         return [f"{value} as {'__'.join(prefix)}"]
 
-    source = duckdb.sql(f"from '{path}'")
+    sql: Any = duckdb.sql  # Its result is None only for statements that give no rows.
+    source = sql(f"from '{path}'")
     if task == "children":
         source.create("baskets")
         items = "select id, generate_subscripts(items, 1) - 1 as __index, unnest(items, recursive := true) from baskets"
-        parents = duckdb.sql("select * exclude (items) from baskets")
-        return {"": parents.to_arrow_table(), "__items": duckdb.sql(items).to_arrow_table()}
+        parents = sql("select * exclude (items) from baskets")
+        return {"": parents.to_arrow_table(), "__items": sql(items).to_arrow_table()}
     flat = [column for name, kind in zip(source.columns, source.types, strict=True) for column in columns([name], kind)]
     return {"": source.select(", ".join(flat)).to_arrow_table()}
 

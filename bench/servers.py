@@ -20,13 +20,15 @@ def free_port() -> int:
 
 
 @contextmanager
-def serving(command: Sequence[object], is_ready: Sequence[object], log: Path, user: str | None = None) -> Iterator[None]:
+def serving(
+    command: Sequence[object], is_ready: Sequence[object], log: Path, user: str | None = None
+) -> Iterator[None]:
     """Runs a server until the block ends. `is_ready` is a command that succeeds once it answers."""
     with log.open("w") as output:
         server = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, user=user, cwd=log.parent)
     try:
         deadline = time.monotonic() + 60
-        while subprocess.run(list(map(str, is_ready)), capture_output=True).returncode != 0:
+        while subprocess.run(list(map(str, is_ready)), capture_output=True, check=False).returncode != 0:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
             time.sleep(0.1)
@@ -50,7 +52,7 @@ def server_folder(owner: str) -> Iterator[tuple[Path, str | None]]:
         ):
             subprocess.run(command.split(), cwd=name, check=True, capture_output=True)
         for path in [Path(name), *Path(name).iterdir()] if user else []:
-            shutil.chown(path, user)
+            shutil.chown(path, owner)
         yield Path(name), user
 
 
@@ -65,7 +67,16 @@ def postgres() -> Iterator[tuple[str, Path]]:
         subprocess.run(create, cwd=folder, user=user, check=True, capture_output=True)
         port = free_port()
         settings = f"listen_addresses=127.0.0.1 fsync=off ssl=on ssl_cert_file={folder}/server.pem ssl_key_file={folder}/server.key"
-        command = [programs / "postgres", "-D", "data", "-p", port, "-k", folder, *(f"--{each}" for each in settings.split())]
+        command = [
+            programs / "postgres",
+            "-D",
+            "data",
+            "-p",
+            port,
+            "-k",
+            folder,
+            *(f"--{each}" for each in settings.split()),
+        ]
         with serving(command, [programs / "pg_isready", "-h", folder, "-p", port], folder / "log", user):
             yield f"postgresql://admin:{PASSWORD}@127.0.0.1:{port}", folder / "ca.pem"
 
@@ -75,13 +86,26 @@ def mariadb() -> Iterator[tuple[str, Path]]:
     """The URL of an administrator, without a database, and the certificate of the server's authority."""
     with server_folder("mysql") as (folder, user):
         common = ["--no-defaults", f"--datadir={folder}/data"]
-        subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], cwd=folder, user=user, check=True, capture_output=True)
-        (folder / "init.sql").write_text(f"GRANT ALL ON *.* TO admin@'%' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n")
+        subprocess.run(
+            ["mariadb-install-db", *common, "--skip-test-db"], cwd=folder, user=user, check=True, capture_output=True
+        )
+        (folder / "init.sql").write_text(
+            f"GRANT ALL ON *.* TO admin@'%' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n"
+        )
         port = free_port()
         options = f"""bind-address=127.0.0.1 port={port} socket={folder}/socket init-file={folder}/init.sql
             ssl-cert={folder}/server.pem ssl-key={folder}/server.key character-set-server=utf8mb4
             innodb-flush-log-at-trx-commit=0 innodb-buffer-pool-size=1G secure-file-priv="""
         command = ["/usr/sbin/mariadbd", *common, *(f"--{option}" for option in options.split())]
-        is_ready = ["mariadb", "--no-defaults", "-h127.0.0.1", f"-P{port}", "-uadmin", f"-p{PASSWORD}", "-e", "select 1"]
+        is_ready = [
+            "mariadb",
+            "--no-defaults",
+            "-h127.0.0.1",
+            f"-P{port}",
+            "-uadmin",
+            f"-p{PASSWORD}",
+            "-e",
+            "select 1",
+        ]
         with serving(command, is_ready, folder / "log", user):
             yield f"mysql://admin:{PASSWORD}@127.0.0.1:{port}", folder / "ca.pem"

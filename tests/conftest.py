@@ -35,7 +35,7 @@ class Project:
     def command(self, *arguments, code=0):
         environment = {name: value for name, value in os.environ.items() if name != "HEADWATER_KEY"}
         command = [os.environ["HEADWATER_BINARY"], *arguments]
-        done = subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True, check=False)
         self.output += done.stdout + done.stderr
         assert code is None or done.returncode == code, done.stderr
         return done

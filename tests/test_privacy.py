@@ -34,7 +34,11 @@ def test_a_marker_in_a_masked_field_is_nowhere_in_clear(project):
         "too many fields": f"{MARKER}3,1,1,1",
         "stray quote": f'"{MARKER}"4,1,1',
     }
-    repeated_key, no_header, renamed = f"{MARKER},1,1\n{MARKER},1,2", f"{MARKER},1,1\nb,1,1", f"mail,pin,n\n{MARKER},1,1"
+    repeated_key, no_header, renamed = (
+        f"{MARKER},1,1\n{MARKER},1,2",
+        f"{MARKER},1,1\nb,1,1",
+        f"mail,pin,n\n{MARKER},1,1",
+    )
     project.define(keys=["email"], fields=fields)
     failing = [*list(rows.values())[1:], repeated_key]
     for text in [*(f"email,pin,n\n{row}" for row in failing), no_header, renamed]:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import openpyxl
 import pytest
+
 from tests.conftest import Project
 
 
@@ -44,7 +45,9 @@ def read_csv(path):
 
 def test_sp500_snapshots_give_the_published_counts(project, shared):
     folder = shared / "data/snapshots-sp500"
-    expected = re.findall(r"^(\d\d_\S+\.csv),\w+,(\d+),0,0,(\d+),(\d+),(\d+)$", (folder / "SOURCE.txt").read_text(), re.M)
+    expected = re.findall(
+        r"^(\d\d_\S+\.csv),\w+,(\d+),0,0,(\d+),(\d+),(\d+)$", (folder / "SOURCE.txt").read_text(), re.MULTILINE
+    )
     assert len(expected) == 20
     project.define(keys=["Symbol"])
     for name, *counts in expected:
@@ -175,14 +178,18 @@ def test_workbooks(fresh, shared):
         cells = [[cell_text(value) for value in row] for row in sheet.iter_rows(values_only=True) if any(row)]
         used = [column for column in range(len(cells[0])) if any(row[column] for row in cells)]
         expected = [{f"column_{column - used[0] + 1}": row[column] for column in used} for row in cells]
-        loaded = fresh().load(path, read={"header": False})
+        loaded = fresh().load(path, read={"header": False, "sheet": sheet.title})
         for row, texts in zip(loaded, expected, strict=True):
-            assert all(same(v, texts.get(n)) or cell_text(v) == texts[n].replace(" ", "T") for n, v in row.items()), path
+            assert all(same(v, texts.get(n)) or cell_text(v) == texts[n].replace(" ", "T") for n, v in row.items()), (
+                path
+            )
 
     folder = shared / "data/xlsx"
     assert fresh().load(folder / "date_1904.xlsx", read={"header": False, "range": "A1:B2"}) == [
         {"column_1": date(2021, 1, 1), "column_2": 15},
         {"column_1": date(2021, 1, 2), "column_2": 16},
     ]
-    assert fresh().load(folder / "header-row.xlsx") == [{"Columns": "put data here", "Column_A": 1, "Column_B": 2, "Column_C": 3}]
+    assert fresh().load(folder / "header-row.xlsx") == [
+        {"Columns": "put data here", "Column_A": 1, "Column_B": 2, "Column_C": 3}
+    ]
     assert fresh().load(folder / "temperature-in-middle.xlsx")[0] == {"label": "celsius", "value": 22.2222}

@@ -43,6 +43,19 @@ def test_sheet_and_range_choose_the_cells(project):
     assert "did you mean `Data`?" in project.command("run", code=1).stderr
 
 
+def test_the_sheet_with_the_table_is_found_and_two_tables_are_not_guessed_between(project):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    book.create_sheet("Blank")
+    for name in ("North", "South"):
+        book.create_sheet(name).append(["id", "region"])
+        book[name].append([1, name])
+        book.save(project.staged("a.xlsx"))
+        refusal = project.command("run", code=int(name == "South")).stderr
+        assert project.rows() == [{"id": 1, "region": "North"}]
+    assert "several sheets hold a table: North, South" in refusal
+
+
 def test_an_error_cell_in_a_typed_column_is_a_named_bad_row(project):
     workbook(project, [["id", "v"], [1, 1.5], [2, "#DIV/0!"]])
     project.define(fields={"v": {"type": "double"}})

@@ -20,7 +20,13 @@ import seerdb
 
 from bench import servers
 
-KINDS = ["postgres", "mysql", "sqlite", "oracle", *(["sqlserver"] if "HEADWATER_TEST_SQLSERVER_URL" in os.environ else [])]
+KINDS = [
+    "postgres",
+    "mysql",
+    "sqlite",
+    "oracle",
+    *(["sqlserver"] if "HEADWATER_TEST_SQLSERVER_URL" in os.environ else []),
+]
 NUMBERS = itertools.count()
 
 
@@ -28,22 +34,29 @@ NUMBERS = itertools.count()
 class Database:
     kind: str
     url: str
+    setup_url: str | None = None
     connections: list = field(default_factory=list)
 
     def connect(self):
         """A connection whose changes are seen only once it commits."""
-        url = urlsplit(self.url)
+        url = urlsplit(self.setup_url or self.url)
         login = {"user": unquote(url.username or ""), "password": unquote(url.password or "")}
         match self.kind:
             case "postgres":
                 connection = psycopg.connect(self.url)
             case "mysql":
                 several = pymysql.constants.CLIENT.MULTI_STATEMENTS
-                connection = pymysql.connect(host=url.hostname, port=url.port, database=url.path[1:], client_flag=several, **login)
+                connection = pymysql.connect(
+                    host=url.hostname, port=url.port, database=url.path[1:], client_flag=several, **login
+                )
             case "oracle":
-                connection = seerdb.connect(host=url.hostname, port=url.port or 1521, service_name=url.path[1:], autocommit=False, **login)
+                connection = seerdb.connect(
+                    host=url.hostname, port=url.port or 1521, service_name=url.path[1:], autocommit=False, **login
+                )
             case "sqlserver":
-                connection = pymssql.connect(server=url.hostname, port=str(url.port or 1433), database=url.path[1:], **login)
+                connection = pymssql.connect(
+                    server=url.hostname, port=str(url.port or 1433), database=url.path[1:], **login
+                )
             case _:
                 connection = sqlite3.connect(self.url)
         self.connections.append(connection)
@@ -82,7 +95,9 @@ def mysql_server():
 
 def new_database(kind, server_url):
     name = f"test_{next(NUMBERS)}"
-    with contextlib.closing(Database(kind, f"{server_url}/{'postgres' if kind == 'postgres' else ''}").connect()) as admin:
+    with contextlib.closing(
+        Database(kind, f"{server_url}/{'postgres' if kind == 'postgres' else ''}").connect()
+    ) as admin:
         if kind == "postgres":
             admin.autocommit = True
         admin.cursor().execute(f"create database {name}")
@@ -96,20 +111,23 @@ def oracle_urls(request, tmp_path_factory):
         yield url, url
         return
     backend = new_database("postgres", request.getfixturevalue("postgres_server")[0])
+    with psycopg.connect(backend) as admin:
+        admin.execute("create schema tester")
     folder = tmp_path_factory.mktemp("oracle")
     settings = f"[clients]\nTESTER = {servers.PASSWORD}\n[backend]\ntype = postgres\nconninfo = {backend}\n"
     (folder / "mirror.ini").write_text(settings)
 
     @contextlib.contextmanager
-    def mirror(*program):
+    def mirror(verifier):
         port = servers.free_port()
-        options = f"-c mirror.ini --port {port} --encryption accepted --failed-login-attempts 0"
+        program = Path(__file__).with_name("oracle_stand_in.py")
+        options = f"{verifier} -c mirror.ini --port {port} --encryption accepted --failed-login-attempts 0"
         is_ready = [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
-        with servers.serving([sys.executable, *program, *options.split()], is_ready, folder / f"{port}.log"):
+        with servers.serving([sys.executable, program, *options.split()], is_ready, folder / f"{port}.log"):
             yield f"oracle://tester:{servers.PASSWORD}@127.0.0.1:{port}/mirror"
 
     # The two drivers need different password verifiers, so each has its own stand-in over the same data.
-    with mirror(Path(__file__).with_name("oracle_stand_in.py")) as ours, mirror("-m", "seerdb.server") as theirs:
+    with mirror("12c") as ours, mirror("11g") as theirs:
         yield ours, theirs
 
 
@@ -125,7 +143,7 @@ def database(request, project):
             url = os.environ["HEADWATER_TEST_SQLSERVER_URL"]
         case _:
             url = str(project.root / "source.db")
-    database = Database(kind, setup_url if kind == "oracle" else url)
+    database = Database(kind, url, setup_url if kind == "oracle" else None)
     for table in ("t", "other") if kind in ("oracle", "sqlserver") else ():
         with contextlib.suppress(seerdb.DatabaseError, pymssql.DatabaseError):
             database.execute(f"drop table {table}")

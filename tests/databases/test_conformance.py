@@ -1,5 +1,6 @@
 """What every database source must do."""
 
+import contextlib
 import json
 import socket
 import threading
@@ -65,7 +66,10 @@ def test_common_types_arrive_exactly(project, database):
     )
     project.define(config={"table": "t"})
     project.run()
-    assert values(project, "rate", "seen") == [(Decimal("0.012330"), datetime(2024, 2, 29, 13, 45, 0, 123456)), (None, None)]
+    assert values(project, "rate", "seen") == [
+        (Decimal("0.012330"), datetime(2024, 2, 29, 13, 45, 0, 123456)),
+        (None, None),
+    ]
 
 
 def test_columns_where_and_query_choose_what_is_read(project, database):
@@ -86,13 +90,20 @@ def test_excluded_columns_never_leave_the_database(project, database):
     database.execute(f"create view trapped as select id, {trap} as secret from t")
     project.define(config={"table": "trapped"})
     assert "the read failed" in project.command("run", code=1).stderr
-    for config in ({"table": "trapped"}, {"table": "trapped", "columns": ["*", "id + 1 as n"]}, {"query": "select * from trapped"}):
+    for config in (
+        {"table": "trapped"},
+        {"table": "trapped", "columns": ["*", "id + 1 as n"]},
+        {"query": "select * from trapped"},
+    ):
         project.define(config=config, exclude=["SECRET"])
         assert not any("exclude" in warning["message"] for warning in project.run()["warnings"])
         assert values(project, "id") == [1, 2]
 
 
-@pytest.mark.parametrize("config", [{"table": "t"}, {"query": "select * from t"}, {"query": "select * from t where t.mark > [__WATERMARK__]"}])
+@pytest.mark.parametrize(
+    "config",
+    [{"table": "t"}, {"query": "select * from t"}, {"query": "select * from t where t.mark > [__WATERMARK__]"}],
+)
 def test_ties_and_nulls_lose_no_row(project, database, config):
     create(database, (1, 100), (2, 5000))
     project.define(config={**config, "watermark": "mark"}, keys=["id"])
@@ -189,7 +200,9 @@ def test_an_emptied_table_is_guarded_but_an_empty_one_loads(project, database):
 
 def test_a_window_of_time_tokens_never_deletes(project, database):
     database.execute(f"create table t (id numeric(9), seen {database.timestamp_type})")
-    database.execute(*(f"insert into t values ({day}, {database.time(f'2026-01-0{day} 12:00:00')})" for day in (1, 2, 4)))
+    database.execute(
+        *(f"insert into t values ({day}, {database.time(f'2026-01-0{day} 12:00:00')})" for day in (1, 2, 4))
+    )
     window = f"seen >= {database.time('[__LASTEXECUTION__]')} and seen < {database.time('[__SCHEDULEDTIME__]')}"
     project.define(config={"table": "t", "where": window}, keys=["id"])
     assert [project.run("--at", f"2026-01-0{day}")["read"] for day in (2, 3, 4, 5)] == [1, 1, 0, 1]
@@ -198,7 +211,9 @@ def test_a_window_of_time_tokens_never_deletes(project, database):
 
 def test_discover_prints_entities_that_can_be_appended(project, database):
     create(database, (1, 1))
-    database.execute(f"create table other (a numeric(9), b numeric(9), updated_at {database.timestamp_type}, primary key (b, a))")
+    database.execute(
+        f"create table other (a numeric(9), b numeric(9), updated_at {database.timestamp_type}, primary key (b, a))"
+    )
     source = json.dumps([{"name": "in", **project.source}])
     (project.root / "headwater.yaml").write_text(f"name: test\nsources: {source}\nentities: []")
     document = project.command("discover", "in").stdout
@@ -215,23 +230,18 @@ def relay(listener, target, limit):
     """Passes one connection on, and cuts it once the server has sent `limit` bytes."""
 
     def pump(source, sink, left):
-        try:
+        with contextlib.suppress(OSError):
             while left > 0 and (data := source.recv(min(left, 65536))):
                 sink.sendall(data)
                 left -= len(data)
-        except OSError:
-            pass
-        finally:
-            sink.shutdown(socket.SHUT_WR)
+            sink.shutdown(socket.SHUT_RDWR)
 
     with listener.accept()[0] as client, socket.create_connection(target) as server:
-        threading.Thread(target=lambda: [server.sendall(data) for data in iter(lambda: client.recv(65536), b"")], daemon=True).start()
+        threading.Thread(target=pump, args=(client, server, limit), daemon=True).start()
         pump(server, client, limit)
-        client.shutdown(socket.SHUT_RD)
 
 
 @only(*SERVERS)
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_dropped_connection_fails_the_batch(project, database):
     create(database, *((key, 1, "x" * 200) for key in range(50)))
     query = "select a.id * 100 + b.id as id, a.label, b.label as other from t a, t b"
@@ -260,12 +270,17 @@ def test_passwords_appear_nowhere(project, database):
     project.command("run", code=1)
     project.command("status")
     stored = b"".join(path.read_bytes() for path in (project.root / "lake").rglob("*") if path.is_file())
-    assert not any(secret in text for secret in (password, PASSWORD) for text in (project.output, stored.decode("latin-1")))
+    assert not any(
+        secret in text for secret in (password, PASSWORD) for text in (project.output, stored.decode("latin-1"))
+    )
 
 
 def test_extracts_are_masked_before_they_land_and_not_again_by_a_rebuild(project, database):
     create(database, (1, 1))
-    settings = {"fields": {"secret": {"mask": "hash"}}, "substitutions": [{"column": "label", "replace": "value || '!'"}]}
+    settings = {
+        "fields": {"secret": {"mask": "hash"}},
+        "substitutions": [{"column": "label", "replace": "value || '!'"}],
+    }
     project.define(config={"table": "t"}, keys=["id"], **settings)
     project.run()
     before = project.rows()

@@ -24,7 +24,11 @@ TYPES = {
         ("boolean", "true", True),
         ("real", "0.1", 0.1),
         ("float8", "'Infinity'", float("inf")),
-        ("numeric(38,10)", "-1234567890123456789012345678.0000000001", Decimal("-1234567890123456789012345678.0000000001")),
+        (
+            "numeric(38,10)",
+            "-1234567890123456789012345678.0000000001",
+            Decimal("-1234567890123456789012345678.0000000001"),
+        ),
         ("numeric(7,5)", "0.00001", Decimal("0.00001")),
         ("numeric(3,-2)", "12300", Decimal(12300)),
         ("numeric", "10000.000120", Decimal("10000.00012")),
@@ -150,10 +154,12 @@ def test_a_value_that_a_stored_type_cannot_hold_is_a_named_bad_row(project, data
 
 @only("postgres", "mysql")
 def test_chinook_is_discovered_and_mirrored(project, database, shared):
-    script = (shared / f"data/chinook/Chinook_{'PostgreSql' if database.kind == 'postgres' else 'MySql'}.sql").read_text()
+    script = (
+        shared / f"data/chinook/Chinook_{'PostgreSql' if database.kind == 'postgres' else 'MySql'}.sql"
+    ).read_text()
     connection = database.connect()
     cursor = connection.cursor()
-    cursor.execute(re.sub(r"^(DROP DATABASE|CREATE DATABASE|USE|\\c) .*$", "", script, flags=re.M).strip())
+    cursor.execute(re.sub(r"^(DROP DATABASE|CREATE DATABASE|USE|\\c) .*$", "", script, flags=re.MULTILINE).strip())
     while cursor.nextset():
         pass
     connection.commit()
@@ -171,13 +177,21 @@ def test_chinook_is_discovered_and_mirrored(project, database, shared):
 
     reports = mirror()
     assert (len(reports), sum(report["inserted"] for report in reports.values())) == (11, 15607)
-    names = ["track", "track_id", "playlist_track"] if database.kind == "postgres" else ["Track", "TrackId", "PlaylistTrack"]
+    names = (
+        ["track", "track_id", "playlist_track"]
+        if database.kind == "postgres"
+        else ["Track", "TrackId", "PlaylistTrack"]
+    )
     track, key, listed = names
     gone = database.execute(f"select * from {listed} where {key} = 3")
-    database.execute(f"update {track} set composer = null where {key} in (1, 3)", f"delete from {listed} where {key} = 3")
+    database.execute(
+        f"update {track} set composer = null where {key} in (1, 3)", f"delete from {listed} where {key} = 3"
+    )
     assert {name for name, report in mirror().items() if report["version"]} == {track, listed}
     feeds = [pa.table(project.table(f"silver/{name}").load_cdf(1).read_all()).to_pylist() for name in (track, listed)]
-    assert sorted((row[key], row["_change_type"]) for row in feeds[0]) == [(n, f"update_{when}image") for n in (1, 3) for when in ("post", "pre")]
+    assert sorted((row[key], row["_change_type"]) for row in feeds[0]) == [
+        (n, f"update_{when}image") for n in (1, 3) for when in ("post", "pre")
+    ]
     assert sorted(tuple(row.values())[:3] for row in feeds[1]) == sorted((*row.values(), "delete") for row in gone)
 
 
@@ -238,7 +252,9 @@ def test_without_the_privilege_to_see_transactions_a_lookback_applies(project, d
 
 @only("postgres", "mysql")
 def test_views_functions_and_procedures(project, database):
-    database.execute("create view `Odd View` as select 1 as n".replace("`", '"' if database.kind == "postgres" else "`"))
+    database.execute(
+        "create view `Odd View` as select 1 as n".replace("`", '"' if database.kind == "postgres" else "`")
+    )
     if database.kind == "postgres":
         database.execute("create function f(k int) returns table (n int) language sql as 'select k'")
         database.execute("create procedure p(inout n int default 3) language sql as 'select n'")
@@ -275,7 +291,9 @@ def test_tls_modes(project, database, request):
 
 @only("postgres")
 def test_a_json_column_becomes_child_tables_that_can_be_rebuilt(project, database):
-    database.execute("create table t (id int, doc jsonb, raw bytea)", """insert into t values (1, '{"tags": [1, 2]}', 'a')""")
+    database.execute(
+        "create table t (id int, doc jsonb, raw bytea)", """insert into t values (1, '{"tags": [1, 2]}', 'a')"""
+    )
     project.define(config={"table": "t"}, keys=["id"], normalization="lists", fields={"doc": {"type": "json"}})
     for command in (["run"], ["rebuild", "e"]):
         project.command(*command)
@@ -296,7 +314,12 @@ def test_sql_server_over_the_wire_of_its_stand_in(project):
     table = "[dbo].[Order Lines]"
     select = f"SELECT [Id], [Name], CAST([Price] AS decimal(19,4)) AS [Price] FROM {table}"
     since = "([Id] >= 4000 OR [Id] IS NULL)"
-    columns = [["Id", "bigint", None], ["Name", "nvarchar(max)", None], ["Price", "money", None], ["Secret", "int", None]]
+    columns = [
+        ["Id", "bigint", None],
+        ["Name", "nvarchar(max)", None],
+        ["Price", "money", None],
+        ["Secret", "int", None],
+    ]
     rows = "Id int, Name text, Price text"
     results = {
         "SELECT SCHEMA_NAME(schema_id), name, CASE WHEN type IN ('P', 'PC') THEN N'procedure' WHEN type IN ('U', 'V') THEN N'table'"
@@ -315,7 +338,10 @@ def test_sql_server_over_the_wire_of_its_stand_in(project):
         try:
             json.dump(results, server.stdin)
             server.stdin.close()
-            project.source = {"type": "sqlserver", "config": {"url": f"sqlserver://sa:secret@127.0.0.1:{int(server.stdout.readline())}/shop"}}
+            project.source = {
+                "type": "sqlserver",
+                "config": {"url": f"sqlserver://sa:secret@127.0.0.1:{int(server.stdout.readline())}/shop"},
+            }
             project.define(config={"table": "DBO.[order lines]", "watermark": "id"}, keys=["id"], exclude=["secret"])
             assert [project.run()["inserted"] for _ in range(2)] == [2, 1]
             project.define(config={"query": "UPDATE t SET a = 1"})

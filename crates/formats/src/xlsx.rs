@@ -45,7 +45,7 @@ impl XlsxFile {
         let unpacked = zip::ZipArchive::new(Cursor::new(&bytes)).map_err(unreadable)?.decompressed_size();
         limits::check_unpacked(unpacked.unwrap_or(0).try_into().unwrap_or(u64::MAX), bytes.len() as u64)?;
         let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(unreadable)?;
-        let sheet = choose_sheet(&workbook, opening)?;
+        let sheet = choose_sheet(&mut workbook, opening)?;
         let range = layout.read.range.clone().unwrap_or_default();
         let skipped = layout.read.skip_rows.unwrap_or(0) as usize;
 
@@ -107,7 +107,17 @@ fn sample(
     (rows, lines)
 }
 
-fn choose_sheet(workbook: &Xlsx<Cursor<Bytes>>, opening: Opening) -> Result<String> {
+/// The most values that one of a sheet's first rows holds.
+fn widest_row(workbook: &mut Xlsx<Cursor<Bytes>>, sheet: &str) -> Result<usize> {
+    let mut widest = 0;
+    read_sheet(workbook, sheet, &CellRange::default(), (SAMPLE_ROWS, 0), |first| {
+        widest = first.rows.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0);
+        false
+    })?;
+    Ok(widest)
+}
+
+fn choose_sheet(workbook: &mut Xlsx<Cursor<Bytes>>, opening: Opening) -> Result<String> {
     let sheets: Vec<_> = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).collect();
     if let Some(wanted) = &opening.layout.read.sheet {
         let by_name = sheets.iter().find(|sheet| sheet.name.trim().to_lowercase() == wanted.trim().to_lowercase());
@@ -117,16 +127,30 @@ fn choose_sheet(workbook: &Xlsx<Cursor<Bytes>>, opening: Opening) -> Result<Stri
                 .remedy(names::suggest(wanted, sheets.iter().map(|sheet| sheet.name.as_str())))
         });
     }
-    let visible: Vec<&str> =
-        sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| sheet.name.as_str()).collect();
-    let (first, others) = visible
-        .split_first()
-        .ok_or_else(|| Error::data("the workbook has no visible sheet").remedy("set `sheet` under `read`"))?;
-    if !others.is_empty() {
-        let notice = Error::data(format!("the sheet `{first}` was read, and not: {}", others.join(", ")));
-        opening.layout.notice(notice.in_file(opening.name).remedy("set `sheet` under `read` to choose"));
+    let visible: Vec<String> =
+        sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| sheet.name.clone()).collect();
+    let unclear = |problem: String| Error::data(problem).in_file(opening.name).remedy("set `sheet` under `read`");
+    let (mut tables, mut notes) = (Vec::new(), Vec::new());
+    for sheet in visible.iter().filter(|_| visible.len() > 1) {
+        match widest_row(workbook, sheet)? {
+            0 => {}
+            1 => notes.push(sheet.as_str()),
+            _ => tables.push(sheet.as_str()),
+        }
     }
-    Ok((*first).to_owned())
+    if tables.is_empty() {
+        tables = std::mem::take(&mut notes);
+    }
+    match tables[..] {
+        [] => visible.first().cloned().ok_or_else(|| unclear("the workbook has no visible sheet".to_owned())),
+        [only] => {
+            if !notes.is_empty() {
+                opening.layout.notice(unclear(format!("the sheet `{only}` was read, and not: {}", notes.join(", "))));
+            }
+            Ok(only.to_owned())
+        }
+        _ => Err(unclear(format!("several sheets hold a table: {}", tables.join(", ")))),
+    }
 }
 
 /// Sends the sheet's rows in runs of at least `min_rows` and `chunk_bytes`, until `send` fails.
@@ -135,7 +159,7 @@ fn read_sheet(
     sheet: &str,
     range: &CellRange,
     (min_rows, chunk_bytes): (usize, usize),
-    send: impl Fn(Rows) -> bool,
+    mut send: impl FnMut(Rows) -> bool,
 ) -> Result<()> {
     let mut reader = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
     let mut run = Rows::default();

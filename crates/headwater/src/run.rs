@@ -73,7 +73,9 @@ pub(crate) fn timed(
     let mut report = EntityReport::new(&entity.name);
     // A fault in Headwater or a driver must not stop the other entities. The next run recovers as from a kill.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&mut report)));
-    if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::system("Headwater met an internal fault").remedy("please report it, with the message above"))) {
+    if let Err(error) = outcome.unwrap_or_else(|_| {
+        Err(Error::system("Headwater met an internal fault").remedy("please report it, with the message above"))
+    }) {
         report.fail(error);
     }
     report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;

@@ -33,7 +33,7 @@ pub struct ReadOptions {
     pub date_format: Option<TimeFormat>,
     /// How timestamps are spelt, like dd/MM/yyyy HH:mm or %d/%m/%Y %H:%M.
     pub timestamp_format: Option<TimeFormat>,
-    /// The worksheet's name, or its number from 1. Default: the first visible sheet.
+    /// The worksheet's name, or its number from 1. Default: the one visible sheet that holds a table.
     pub sheet: Option<String>,
     /// The cells to read, header included, like B3:F200, B3:F or B3.
     pub range: Option<CellRange>,

@@ -49,8 +49,7 @@ pub struct Mysql {
 impl Mysql {
     pub fn connect(address: &Address, security: Security, zone: Tz) -> Result<Self> {
         let tls = (security != Security::Plain).then(|| {
-            let checks = SslOpts::default()
-                .with_danger_accept_invalid_certs(security == Security::Encrypted);
+            let checks = SslOpts::default().with_danger_accept_invalid_certs(security == Security::Encrypted);
             match &address.root_certificate {
                 Some(path) => checks.with_disable_built_in_roots(true).with_root_certs(vec![path.clone().into()]),
                 None => checks,
