@@ -14,8 +14,8 @@ use crate::{
     tape::{Members, Tape, Token},
 };
 
-/// A block ends once its tables have this many cells between them.
-const BLOCK_CELLS: usize = 48 << 10;
+/// A block ends once its tables have this many cells between them, so that its text is still in the cache.
+const BLOCK_CELLS: usize = 12 << 10;
 const BLOCK_MIN_ROWS: usize = 256;
 const NONE: usize = usize::MAX;
 
@@ -111,7 +111,7 @@ impl<'a> Shredder<'a> {
         let cells: usize = self.tables.iter().map(|table| table.piece.rows * table.columns.len()).sum();
         let rows = self.tables[0].piece.rows;
         (cells >= BLOCK_CELLS && rows >= BLOCK_MIN_ROWS)
-            || cells >= 64 * BLOCK_CELLS
+            || cells >= 256 * BLOCK_CELLS
             || rows.max(self.pending.unparsed.len()) >= 8192
             || self.tape.store.rewritten_bytes() >= limits::MAX_FIELD_BYTES
     }
@@ -301,7 +301,7 @@ impl<'a> Shredder<'a> {
         self.scalar_of(node, value, false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar_of(&mut self, node: usize, value: Cell, is_json_text: bool) -> Result<()> {
         let column = match self.nodes[node].column {
             Some(column) => column,
@@ -344,10 +344,10 @@ impl<'a> Shredder<'a> {
     }
 
     /// The node for `key` in the object at `node`, where it follows the member `previous`.
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, node: usize, previous: usize, key: Cell) -> usize {
         let expected = if previous == NONE { self.nodes[node].first_member } else { self.nodes[previous].next_member };
-        if self.nodes.get(expected).is_some_and(|member| *member.key == *self.tape.store.get(key)) {
+        if self.nodes.get(expected).is_some_and(|member| same_bytes(&member.key, self.tape.store.get(key))) {
             return expected;
         }
         let member = self.find_member(node, key);
@@ -356,6 +356,7 @@ impl<'a> Shredder<'a> {
         member
     }
 
+    #[inline(never)]
     fn find_member(&mut self, node: usize, key: Cell) -> usize {
         if let Some(&member) = self.nodes[node].members.get(self.tape.store.get(key)) {
             return member;
@@ -423,5 +424,35 @@ impl<'a> Shredder<'a> {
             path,
         });
         self.nodes.len() - 1
+    }
+}
+
+/// Keys are short, and comparing their ends in place beats a call to `memcmp`.
+#[inline(always)]
+fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len()
+        && match a.len() {
+            0..4 => a.iter().zip(b).all(|(a, b)| a == b),
+            4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+            8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+            _ => a == b,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::same_bytes;
+
+    #[test]
+    fn keys_differ_by_any_one_byte() {
+        for length in 0..20 {
+            let key = vec![b'a'; length];
+            assert!(same_bytes(&key, &key.clone()) && !same_bytes(&key, &vec![b'a'; length + 1]));
+            for at in 0..length {
+                let mut other = key.clone();
+                other[at] = b'b';
+                assert!(!same_bytes(&key, &other), "{length} {at}");
+            }
+        }
     }
 }

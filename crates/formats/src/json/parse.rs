@@ -27,6 +27,7 @@ impl From<Failure> for Error {
 }
 
 /// Reads text that is known to be UTF-8.
+#[derive(Clone, Copy)]
 pub struct Parser<'a> {
     bytes: &'a [u8],
     pub at: usize,
@@ -71,14 +72,28 @@ impl<'a> Parser<'a> {
     pub fn value(&mut self, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
         let value = match self.peek() {
             Some(b'"') => self.string(tape)?,
-            Some(open @ (b'{' | b'[')) => return self.container(open, key, tape, depth),
+            Some(open @ (b'{' | b'[')) => return self.on_copy(|copy| copy.container(open, key, tape, depth)),
             _ => self.literal(tape)?,
         };
         tape.scalar(key, value);
         Ok(())
     }
 
+    /// Calls that are not inlined get a copy, so that the caller's position can stay in a register.
+    #[inline(always)]
+    fn on_copy<T>(&mut self, parse: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let parsed = parse(&mut copy);
+        self.at = copy.at;
+        parsed
+    }
+
     fn container(&mut self, open: u8, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
+        self.on_copy(|copy| copy.members(open, key, tape, depth))
+    }
+
+    #[inline(always)]
+    fn members(&mut self, open: u8, key: Cell, tape: &mut Tape, depth: usize) -> Result<(), Failure> {
         if depth >= limits::MAX_DEPTH {
             return Err(Failure::TooDeep);
         }
@@ -110,7 +125,8 @@ impl<'a> Parser<'a> {
     /// A member's key, and the colon after it.
     #[inline(always)]
     pub fn key(&mut self, tape: &mut Tape) -> Result<Cell, Failure> {
-        let key = if self.peek() == Some(b'"') { self.string(tape)? } else { self.bare_key(tape)? };
+        let key =
+            if self.peek() == Some(b'"') { self.string(tape)? } else { self.on_copy(|copy| copy.bare_key(tape))? };
         if self.eat(b':') { Ok(key) } else { Err(Failure::Expected(&"`:`")) }
     }
 
@@ -145,7 +161,7 @@ impl<'a> Parser<'a> {
         let open = self.at;
         self.at = self.string_stop(open + 1);
         if self.bytes.get(self.at) != Some(&b'"') {
-            return self.escaped_string(open, tape);
+            return self.on_copy(|copy| copy.escaped_string(open, tape));
         }
         self.at += 1;
         Ok(tape.store.put(Kind::Text, &self.bytes[open + 1..self.at - 1]))
