@@ -1,5 +1,6 @@
 """Workbooks and Parquet files, as other libraries write them."""
 
+import zipfile
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -54,6 +55,18 @@ def test_the_sheet_with_the_table_is_found_and_two_tables_are_not_guessed_betwee
         refusal = project.command("run", code=int(name == "South")).stderr
         assert project.rows() == [{"id": 1, "region": "North"}]
     assert "several sheets hold a table: North, South" in refusal
+
+
+def test_a_formula_needs_a_saved_result_which_may_be_empty(project):
+    workbook(project, [["id", "total"], [1, "=A2*2"]])
+    assert "line 2: the formula in column 2 of `Data` has no saved result" in project.command("run", code=1).stderr
+    with zipfile.ZipFile(project.staged("a.xlsx")) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    with zipfile.ZipFile(project.staged("a.xlsx"), "w") as book:
+        for name, content in parts.items():
+            book.writestr(name, content.replace(b'<c r="B2">', b'<c r="B2" t="str">'))
+    project.run()
+    assert project.rows() == [{"id": 1, "total": None}]
 
 
 def test_an_error_cell_in_a_typed_column_is_a_named_bad_row(project):

@@ -275,6 +275,28 @@ def test_passwords_appear_nowhere(project, database):
     )
 
 
+def test_a_changed_substitution_is_never_applied_on_top_of_the_old_one(project, database):
+    create(database, (1, 1), (2, 5000))
+    for factor in (2, 3):
+        substitutions = [{"column": "mark", "replace": f"value * {factor}"}]
+        project.define(config={"table": "t", "watermark": "mark"}, keys=["id"], substitutions=substitutions)
+        project.run()
+        assert values(project, "id", "mark") == [(1, factor), (2, 5000 * factor)]
+    assert "--restart" in project.command("rebuild", "e", code=None).stderr
+    project.command("rebuild", "e", "--restart")
+    assert counts(project.run()) == (2, 0, 0)
+    project.command("rebuild", "e")
+    assert values(project, "id", "mark") == [(1, 3), (2, 15000)]
+
+
+def test_a_source_that_falls_below_its_watermark_is_pointed_out(project, database):
+    create(database, (1, 5000))
+    project.define(config={"table": "t", "watermark": "mark"}, keys=["id"])
+    assert "--full" not in project.command("run").stderr + project.command("run").stderr
+    database.execute("delete from t", insert(2, 1))
+    assert "--full" in project.command("run").stderr
+
+
 def test_extracts_are_masked_before_they_land_and_not_again_by_a_rebuild(project, database):
     create(database, (1, 1))
     settings = {

@@ -301,6 +301,41 @@ def test_a_json_column_becomes_child_tables_that_can_be_rebuilt(project, databas
         assert [row["value"] for row in project.rows("silver/e__doc__tags")] == [1, 2]
 
 
+@only("mysql")
+def test_invisible_columns_and_zero_date_watermarks_are_read(project, database):
+    database.execute("set sql_mode = ''", "create table t (id int invisible, seen datetime)")
+    database.execute("insert into t (id, seen) values (1, '2020-01-01')")
+    fields = {"seen": {"type": "string"}}
+    project.define(config={"table": "t", "watermark": "seen"}, keys=["id"], fields=fields)
+    project.run()
+    database.execute("insert into t (id, seen) values (2, '0000-00-00')")
+    project.run()
+    assert sorted(row["id"] for row in project.rows()) == [1, 2]
+
+
+@only("postgres")
+def test_pinning_a_type_brings_back_a_quarantined_row_below_the_watermark(project, database):
+    database.execute("create table t (id int, day date)", "insert into t values (1, '2020-01-01')")
+    definition = {"config": {"table": "t", "watermark": "id"}, "keys": ["id"], "on_bad_row": "quarantine"}
+    project.define(**definition)
+    project.run()
+    database.execute("insert into t values (2, 'infinity'), (3, '2020-01-01')")
+    assert project.run()["rejected"] == 1
+    project.define(**definition, fields={"day": {"type": "string"}})
+    project.command("rebuild", "e")
+    project.run()
+    assert {row["id"]: row["day"] for row in project.rows()} == {1: "2020-01-01", 2: "infinity", 3: "2020-01-01"}
+
+
+@only("postgres")
+def test_a_servers_error_does_not_show_a_masked_value(project, database):
+    database.execute("create table t (id int, email text)", "insert into t values (1, 'marker')")
+    project.define(config={"table": "t", "columns": ["id", "email::int as email"]}, fields={"email": {"mask": "hash"}})
+    assert "invalid input syntax" in project.command("run", code=1).stderr
+    project.command("status")
+    assert "marker" not in project.output
+
+
 def test_sql_server_over_the_wire_of_its_stand_in(project):
     """The stand-in answers only statements that it knows to the letter, so this also pins the SQL."""
 

@@ -91,6 +91,9 @@ pub enum Command {
         /// Also removes the old tables, and encrypts archived files that hold private fields
         #[arg(long)]
         purge: bool,
+        /// Replays nothing: gives up the tables and their history, so that the next run loads the source afresh
+        #[arg(long, conflicts_with = "to")]
+        restart: bool,
     },
     /// Prints the JSON Schema of the project file
     Schema,

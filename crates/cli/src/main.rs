@@ -96,9 +96,9 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             };
             return Ok(conclude(&headwater::run(&project, &options, &Progress::new())?, show));
         }
-        Command::Rebuild { name, project, to, purge } => {
+        Command::Rebuild { name, project, to, purge, restart } => {
             let project = open(project.file.as_deref())?;
-            let options = RebuildOptions { to: time(to, &project)?, purge: *purge };
+            let options = RebuildOptions { to: time(to, &project)?, purge: *purge, restart: *restart };
             return Ok(conclude(&headwater::rebuild(&project, name, &options, &Progress::new())?, show));
         }
         Command::Sql { query, file, format, output } => {

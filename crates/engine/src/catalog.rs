@@ -56,7 +56,7 @@ impl Catalog<'_> {
         let exact = stored.iter().find(|stored| stored.to_lowercase() == name.to_lowercase());
         exact.or_else(|| stored.iter().find(|stored| same_name(stored, name))).cloned().ok_or_else(|| {
             let remedy = match self.project.entity(name) {
-                Ok(_) if zone == Zone::Quarantine => "none of the entity's rows has been rejected".to_owned(),
+                Ok(_) if zone == Zone::Quarantine => "the entity has no rows in quarantine".to_owned(),
                 Ok(_) => "the entity has not been loaded yet: run `headwater run`".to_owned(),
                 Err(_) => names::suggest(name, stored.iter().map(String::as_str)),
             };

@@ -5,7 +5,16 @@ use arrow::{
     compute::{CastOptions, cast_with_options, filter, is_not_null, take},
     datatypes::{DataType, Field, Schema},
 };
-use datafusion::{common::DFSchema, error::DataFusionError, physical_expr::PhysicalExpr, prelude::SessionContext};
+use datafusion::{
+    common::{
+        DFSchema,
+        tree_node::{Transformed, TreeNode},
+    },
+    error::DataFusionError,
+    logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast},
+    physical_expr::PhysicalExpr,
+    prelude::SessionContext,
+};
 use headwater_formats::{arrow_type, data_type_of};
 use headwater_rows::preprocess::Transform;
 use headwater_spec::{Error, Result};
@@ -47,14 +56,16 @@ impl Expression {
         let planned = match known {
             Some(planned) => planned,
             None => {
-                let state = self.session.state();
+                let mut state = self.session.state();
+                // `value * 1.25` must not turn an exact number into a double.
+                state.config_mut().options_mut().sql_parser.parse_float_as_decimal = values.data_type().is_decimal();
                 let context = datafusion::logical_expr::simplify::SimplifyContext::builder()
                     .with_schema(Arc::new(schema.clone()))
                     .with_current_time()
                     .build();
                 let simplifier = datafusion::optimizer::simplify_expressions::ExprSimplifier::new(context);
-                let logical =
-                    simplifier.simplify(simplifier.coerce(state.create_logical_expr(&self.sql, &schema)?, &schema)?)?;
+                let written = with_true_division(state.create_logical_expr(&self.sql, &schema)?, &schema)?;
+                let logical = simplifier.simplify(simplifier.coerce(written, &schema)?)?;
                 let planned = state.create_physical_expr(logical, &schema)?;
                 self.planned.lock().entry(values.data_type().clone()).or_insert(planned).clone()
             }
@@ -76,6 +87,18 @@ impl Expression {
             (0..values.len()).map(|row| values.is_valid(row).then(|| next.next()).flatten()).collect();
         Ok(take(&result, &places, None)?)
     }
+}
+
+/// Makes 1999 / 100 give 19.99, so that a result does not depend on whether its column has held a fraction yet.
+fn with_true_division(expression: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
+    let is_whole = |side: &Expr| side.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
+    let rewritten = expression.transform_up(|part| match part {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) if is_whole(&left) && is_whole(&right) => {
+            Ok(Transformed::yes(cast(*left, DataType::Float64) / *right))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(rewritten?.data)
 }
 
 fn schema(data_type: DataType) -> Result<DFSchema, DataFusionError> {

@@ -163,6 +163,9 @@ fn refusal(text: Option<&[u8]>, reading: Reading, slot: &Slot) -> Error {
         _ => "",
     };
     let remedy = match (reading.trust, data_type) {
+        (Trust::Pinned, DataType::Timestamp) => {
+            "correct the value, or set `timestamp_format` under `read`; a time that the clocks skip or repeat needs an offset, or the type timestamp_ntz".to_owned()
+        }
         (_, DataType::Date | DataType::Timestamp | DataType::TimestampNtz) => {
             "correct the value, set `date_format` or `timestamp_format` under `read`, or set the field's `type` and run `headwater rebuild`".to_owned()
         }

@@ -163,12 +163,17 @@ fn read_sheet(
 ) -> Result<()> {
     let mut reader = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
     let mut run = Rows::default();
-    while let Some(cell) = reader.next_cell().map_err(unreadable)? {
-        let (row, column) = cell.get_position();
-        if !range.rows.contains(&row) || !range.columns.contains(&column) || *cell.get_value() == DataRef::Empty {
+    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(unreadable)? {
+        let (row, column) = cell.pos;
+        let (line, is_empty) = (u64::from(row) + 1, cell.value == DataRef::Empty);
+        if !range.rows.contains(&row) || !range.columns.contains(&column) || (is_empty && cell.formula.is_none()) {
             continue;
         }
-        let line = u64::from(row) + 1;
+        if is_empty {
+            return Err(Error::data(format!("the formula in column {} of `{sheet}` has no saved result", column + 1))
+                .at_line(line)
+                .remedy("open and save the workbook in a spreadsheet program, or leave the cell out with `range`"));
+        }
         if run.rows.last().is_none_or(|(last, _)| *last != line) {
             if run.rows.len() >= min_rows
                 && run.store.rewritten_bytes() >= chunk_bytes
@@ -179,7 +184,7 @@ fn read_sheet(
             let width = run.rows.last().map_or(0, |(_, cells)| cells.len());
             run.rows.push((line, Vec::with_capacity(width)));
         }
-        let value = to_cell(cell.get_value(), &mut run.store);
+        let value = to_cell(&cell.value, &mut run.store);
         if run.store.rewritten_bytes() > limits::MAX_RECORD_BYTES {
             return Err(limits::record_too_large().at_line(line));
         }

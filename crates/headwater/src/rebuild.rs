@@ -16,6 +16,8 @@ pub struct RebuildOptions {
     pub to: Option<DateTime<Utc>>,
     /// Also removes the old tables, and encrypts what the archive holds in clear of private fields.
     pub purge: bool,
+    /// Replays nothing, now or later, so that the next run loads the source afresh.
+    pub restart: bool,
 }
 
 /// If a batch fails, the tables stay as they were.
@@ -59,7 +61,7 @@ fn check(entity: &Entity, ledger: &Ledger, batches: &[Batch], options: &RebuildO
     let is_later = |batch: &&Batch| options.to.is_some_and(|to| batch.slot > to);
     if !batches.iter().any(|batch| (batch.load.is_some() || batch.left_out) && !is_later(&batch)) {
         // A purge must still be able to encrypt the copies of rejected files.
-        if !(options.purge && batches.is_empty()) {
+        if !(options.restart || options.purge && batches.is_empty()) {
             return Err(Error::data("there is no accepted batch to replay")
                 .remedy("`headwater run` tries rejected files again; `headwater history` lists the slots"));
         }
@@ -85,7 +87,7 @@ fn replay(
     ledger: &mut Ledger,
     report: &mut EntityReport,
 ) -> Result<()> {
-    let is_data = batch.load.is_some() || batch.left_out;
+    let is_data = (batch.load.is_some() || batch.left_out) && !options.restart;
     let left_out = is_data && options.to.is_some_and(|to| batch.slot > to);
     if left_out || !is_data {
         let attempt = loader.home.begin(batch.number)?;

@@ -256,7 +256,12 @@ impl Rules<'_> {
                 self.report(&at, format!("`{name}` is in `{setting}` but is not selected"), "add it to `select`");
             }
             let mask = settings.fields.iter().find_map(|(path, field)| field.mask.filter(|_| covers(path)));
-            if mask.is_some() && setting == "valid_from" {
+            let is_untracked =
+                settings.fields.iter().any(|(path, field)| field.track_changes == Some(false) && covers(path));
+            if is_untracked && setting == "valid_from" {
+                let message = format!("`{name}` is not tracked, so a late, older row could overwrite a newer one");
+                self.report(&at, message, "remove its `track_changes`, or remove `valid_from`");
+            } else if mask.is_some() && setting == "valid_from" {
                 self.report(&at, format!("`{name}` is masked, so it cannot order rows"), "remove its mask");
             } else if mask.is_some_and(|mask| mask != Mask::Hash) {
                 let message = format!("the mask on the key `{name}` would make different rows look the same");

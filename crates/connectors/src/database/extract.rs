@@ -11,7 +11,7 @@ use std::{
 };
 
 use chrono_tz::Tz;
-use headwater_spec::{Entity, Error, Result, Watermark};
+use headwater_spec::{Entity, Error, ErrorKind, Result, Watermark};
 
 use super::{
     Database, RowChunk, Session,
@@ -51,7 +51,7 @@ impl Extraction {
 
     fn open(database: Database, request: &ReadRequest) -> Result<Self> {
         let (config, settings) = (&request.entity.config, &request.entity.settings);
-        let mut session = database.connect()?;
+        let (mut session, is_private) = (database.connect()?, settings.has_private_fields());
         let hides_columns = !settings.select.is_empty() || !settings.exclude.is_empty();
         let select = Select::plan(&mut *session, config, hides_columns.then_some(request.keeps))?;
 
@@ -59,7 +59,7 @@ impl Extraction {
         let stored = request.watermark.filter(|stored| stored.scope == scope).cloned();
         let changed = request.watermark.is_some() && stored.is_none() && select.watermark.is_some();
         let mut notices: Vec<Error> = changed
-            .then(|| Error::data("the source's definition or columns have changed, so all its rows are read again"))
+            .then(|| Error::data("the source's definition, columns, types or substitutions have changed, so all its rows are read again"))
             .into_iter()
             .collect();
         let stored = stored.unwrap_or(Watermark { scope, ..Watermark::default() });
@@ -69,8 +69,9 @@ impl Extraction {
         let watermark = select
             .watermark
             .as_ref()
-            .map(|_| watermark::advance(&mut *session, &select, since, &stored))
-            .transpose()?;
+            .map(|_| watermark::advance(&mut *session, &select, since, &stored, &mut notices))
+            .transpose()
+            .map_err(|error| without_values(error, is_private))?;
 
         notices.extend(session.begin_snapshot()?);
         let connections =
@@ -93,7 +94,10 @@ impl Extraction {
         let spawn = |session| {
             let (queue, sender) = (queue.clone(), sender.clone());
             std::thread::spawn(move || {
-                drop(read(session, &queue.0, &queue.1, &sender).map_err(|error| sender.send(Err(error))))
+                drop(
+                    read(session, &queue.0, &queue.1, &sender)
+                        .map_err(|error| sender.send(Err(without_values(error, is_private)))),
+                )
             })
         };
         Ok(Self { database, chunks, readers: sessions.into_iter().map(spawn).collect(), watermark, notices })
@@ -109,6 +113,14 @@ impl Extraction {
         self.notices.append(&mut chunk.notices);
         Ok(Some(chunk))
     }
+}
+
+/// A server quotes the value that it fails on, which may be that of a private field.
+fn without_values(mut error: Error, is_private: bool) -> Error {
+    if let Some(start) = error.message.find(['"', '\'']).filter(|_| is_private && error.kind == ErrorKind::System) {
+        error.message.replace_range(start.., "… (the rest may hold private values, and is not shown)");
+    }
+    error
 }
 
 fn read(
@@ -135,6 +147,9 @@ fn scope(entity: &Entity, select: &Select) -> String {
     let rows = (&entity.source, &config.table, &config.condition, &config.query, &select.watermark);
     // Without keys, a row read again with other columns would count as a new one.
     let names: Vec<&String> = select.columns.iter().map(|column| &column.name).collect();
-    let columns = (!settings.keys.is_empty()).then_some((&config.columns, &settings.select, &settings.exclude, names));
+    // A pinned type may let in rows that were quarantined.
+    let pins: Vec<_> = settings.fields.iter().filter_map(|(name, field)| Some((name, field.data_type?))).collect();
+    let columns = (&config.columns, &settings.select, &settings.exclude, names, pins, &settings.substitutions);
+    let columns = (!settings.keys.is_empty()).then_some(columns);
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(serde_json::json!([rows, columns]).to_string().as_bytes()))
 }

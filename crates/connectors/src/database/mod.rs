@@ -104,6 +104,16 @@ trait Session: Send {
         [column.to_owned(), "CURRENT_TIMESTAMP".to_owned()]
     }
 
+    /// The condition that the time `{}` says nothing of when its row changed.
+    fn unordered_times(&self) -> &'static str {
+        watermark::IS_NULL
+    }
+
+    /// The select list for every column of a table.
+    fn all_columns(&mut self, _table: &str) -> Result<String> {
+        Ok("*".to_owned())
+    }
+
     /// Names for the transactions that could still commit rows, if they can be seen.
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
         Ok(None)

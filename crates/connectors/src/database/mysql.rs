@@ -186,6 +186,16 @@ impl Session for Mysql {
         self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)
     }
 
+    fn unordered_times(&self) -> &'static str {
+        "{} IS NULL OR {} < '0001-01-01'"
+    }
+
+    /// `*` leaves out invisible columns.
+    fn all_columns(&mut self, table: &str) -> Result<String> {
+        let rows = self.texts(&format!("SHOW COLUMNS FROM {table}"))?;
+        Ok(rows.iter().filter_map(|row| Some(DIALECT.name(row.first()?.as_ref()?))).collect::<Vec<_>>().join(", "))
+    }
+
     fn time_literal(&self, mark: &Mark) -> String {
         format!(
             "'{}'",

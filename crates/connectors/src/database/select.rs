@@ -78,7 +78,8 @@ impl Select {
             }
             Some(Object::Procedure(call)) => select.source = Source::Procedure(call),
             Some(Object::Relation { sql, is_table }) => {
-                select.columns = session.describe(&format!("SELECT * FROM {sql}"))?;
+                let every = if is_table { session.all_columns(&sql)? } else { "*".to_owned() };
+                select.columns = session.describe(&format!("SELECT {every} FROM {sql}"))?;
                 let all = ["*".to_owned()];
                 let mut items = Vec::new();
                 has_expressions = false;

@@ -17,6 +17,7 @@ use super::{
 /// Short transactions are waited for, so that a busy database does not hold the watermark back by a run.
 const PATIENCE: Duration = Duration::from_millis(600);
 const POLL: Duration = Duration::from_millis(120);
+pub(super) const IS_NULL: &str = "{} IS NULL";
 const DEFAULT_AMOUNT: u64 = 1000;
 const DEFAULT_TIME: TimeDelta = TimeDelta::hours(1);
 
@@ -84,8 +85,9 @@ impl Mark {
 
 /// Where a read starts.
 pub(super) struct Start {
-    /// With `{}` for the column.
+    /// Both have `{}` for the column.
     comparable: String,
+    unordered: &'static str,
     literal: String,
 }
 
@@ -98,17 +100,19 @@ impl Start {
             _ => Lookback::Time(DEFAULT_TIME),
         };
         Ok(mark.earlier_by(lookback.unwrap_or(default))?.map(|mark| match mark {
-            Mark::Number(literal) => Self { comparable: "{}".to_owned(), literal },
-            time => {
-                Self { comparable: session.comparable_times("{}")[0].clone(), literal: session.time_literal(&time) }
-            }
+            Mark::Number(literal) => Self { comparable: "{}".to_owned(), unordered: IS_NULL, literal },
+            time => Self {
+                comparable: session.comparable_times("{}")[0].clone(),
+                unordered: session.unordered_times(),
+                literal: session.time_literal(&time),
+            },
         }))
     }
 
     /// Ties and nulls are read again each time; the diff drops the repeats.
     pub fn condition(&self, column: &str) -> String {
         let column = self.comparable.replace("{}", column);
-        format!("({column} >= {} OR {column} IS NULL)", self.literal)
+        format!("({column} >= {} OR {})", self.literal, self.unordered.replace("{}", &column))
     }
 }
 
@@ -118,8 +122,13 @@ pub(super) fn advance(
     select: &Select,
     since: Option<Condition>,
     stored: &Watermark,
+    notices: &mut Vec<Error>,
 ) -> Result<Watermark> {
     let highest = highest(session, select, since)?;
+    if highest.is_none() && since.is_some() {
+        let notice = Error::data("no row reaches the watermark any more, and rows below it are not read");
+        notices.push(notice.remedy("if the table was emptied, restored or renumbered, run with --full"));
+    }
     let Some(mut open) = session.open_transactions()? else {
         return Ok(Watermark {
             value: highest.or(stored.value.clone()),

@@ -15,15 +15,15 @@ use super::{
 };
 use crate::{
     Piece, TablePiece,
-    typing::{Evidence, Guess, Trust, arrow_type},
+    typing::{Evidence, Guess, Spelling, Trust, arrow_type},
 };
 
 /// The outcome of reading a batch.
 pub struct Settled {
     /// A piece with no rows, and every table and column in its final order and type.
     pub shape: Piece,
-    /// The paths of stored columns that the batch did not deliver.
-    pub missing: Vec<String>,
+    /// The stored columns that the batch did not deliver, by their table's id and their path.
+    pub missing: Vec<(usize, String)>,
     /// New columns and widened types, in words.
     pub changes: Vec<String>,
     pub notices: Vec<Error>,
@@ -82,7 +82,7 @@ impl Layout {
                 match (&column.stored, data_type(column)) {
                     (None, _) => added.push((name, table.is_new)),
                     (Some(_), _) if !column.kept || (column.first_seen.is_none() && !under_null()) => {
-                        settled.missing.push(column.info.path.clone());
+                        settled.missing.push((table.info.id, column.info.path.clone()));
                         missing.extend((rows > 0 && (table.info.id == 0 || table.seen)).then_some(name));
                     }
                     (Some(ColumnMemory { data_type: Some(old), .. }), Some(new)) if *old != new => {
@@ -92,6 +92,8 @@ impl Layout {
                 }
             }
             settled.notices.extend(kept.iter().filter_map(|column| column.notice.clone()));
+            settled.notices.extend(kept.iter().filter_map(|column| changed_decimal_mark(column)));
+            check_masked_parts(&kept)?;
             settled.add(table, &kept);
         }
 
@@ -123,15 +125,8 @@ impl Layout {
     }
 
     fn check_masked_fields(&self, is_delivered: impl Fn(&str) -> bool) -> Result<()> {
-        let Some(path) = self.rules.masked_paths().find(|path| !is_delivered(path) && self.rules.keeps_part_of(path))
-        else {
-            return Ok(());
-        };
-        // The new names are not quoted: in a file that has lost its header, they are values.
-        Err(Error::data(format!(
-            "the masked field `{path}` is missing and there is a new column, so it may have been renamed"
-        ))
-        .remedy("put the mask on the name that the file uses, or `exclude` the old name if the field is gone"))
+        let missing = self.rules.masked_paths().find(|path| !is_delivered(path) && self.rules.keeps_part_of(path));
+        missing.map_or(Ok(()), |path| Err(maybe_renamed(path)))
     }
 
     fn check_named_fields(
@@ -157,6 +152,31 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+fn maybe_renamed(path: &str) -> Error {
+    // The new names are not quoted: in a file that has lost its header, they are values.
+    Error::data(format!("the masked field `{path}` is missing and there is a new column, so it may have been renamed"))
+        .remedy("put the mask on the name that the file uses, or `exclude` the old name if the field is gone")
+}
+
+/// One file of a batch may rename a masked field that the others still deliver.
+fn check_masked_parts(columns: &[&Column]) -> Result<()> {
+    let is_masked = |column: &&&Column| column.info.mask.is_some() && !column.claimed_by.is_empty();
+    let added = || columns.iter().filter(|column| column.stored.is_none() && column.info.mask.is_none());
+    let is_replaced = |masked: &&&Column| added().any(|column| column.claimed_by.is_disjoint(&masked.claimed_by));
+    columns.iter().filter(is_masked).find(is_replaced).map_or(Ok(()), |masked| Err(maybe_renamed(&masked.info.path)))
+}
+
+fn changed_decimal_mark(column: &Column) -> Option<Error> {
+    let marks = (column.stored.as_ref()?.spelling?, column.guess.as_ref()?.0.proven_spelling()?);
+    let mark = match marks {
+        (Spelling::DecimalComma, Spelling::DecimalPoint) => "point",
+        (Spelling::DecimalPoint, Spelling::DecimalComma) => "comma",
+        _ => return None,
+    };
+    let notice = Error::data(format!("its decimal mark is now the {mark}, which later batches are taken to use too"));
+    Some(notice.in_column(&column.info.name).remedy("set `decimal_separator` under `read` to hold files to one mark"))
 }
 
 fn is_within_any(path: &str, ancestors: &BTreeSet<&str>) -> bool {

@@ -87,7 +87,8 @@ pub struct Column {
     pub first_seen: Option<(usize, Position)>,
     /// Why the column is text although it looks like something else.
     pub notice: Option<Error>,
-    claimed_by: HashSet<usize>,
+    /// The files of the batch that have it.
+    pub claimed_by: HashSet<usize>,
 }
 
 impl Column {

@@ -18,7 +18,7 @@ use headwater_lake::{
 };
 use headwater_rows::{parquet::RowSet, preprocess::Recipe};
 use headwater_spec::{
-    Character, DataType, Error, FileType, Mask, OutputFormat, ReadOptions, Result,
+    Character, DataType, Error, FileType, Mask, OutputFormat, ReadOptions, Result, Substitution,
     names::{self, reference},
 };
 
@@ -94,6 +94,10 @@ impl Replay {
             let columns = memory.tables.iter_mut().flat_map(|table| &mut table.columns);
             columns.filter(|column| applied.is_processed(column)).for_each(|column| column.data_type = None);
             written.origins.extend(applied.columns().map(|column| (column.name.clone(), Some(column.origin.clone()))));
+            // A derived column goes with its substitution.
+            let gone =
+                applied.0.substitutions.iter().filter(|each| !loader.entity.settings.substitutions.contains(each));
+            written.origins.extend(gone.filter_map(|each| Some((names::clean(each.alias.as_ref()?), None))));
             written.origins.extend(Provenance::all_fields()?.into_iter().map(|field| (field.name().clone(), None)));
         }
         let layout = Layout::new(&entity.settings, read, loader.project.timezone, &memory)?.reading_back(written);
@@ -107,6 +111,14 @@ impl Replay {
             None => memory,
         }
     }
+}
+
+fn irreversible(column: &str, step: &str, setting: &str) -> Error {
+    Error::definition(format!("`{column}` was {step} before it was stored, so its values cannot be had again")).remedy(
+        format!(
+            "keep its {setting} as before, or add --restart to give up the entity's history and load the source afresh"
+        ),
+    )
 }
 
 fn read_options(format: OutputFormat, delimiter: char) -> ReadOptions {
@@ -155,8 +167,29 @@ impl Applied {
             || self.0.substitutions.iter().any(|each| each.alias.is_none() && Self::is_named(column, &each.column))
     }
 
+    /// Today's substitutions must be able to carry on from the values that the old ones left.
+    fn check_substitutions(&self, current: &[Substitution]) -> Result<()> {
+        let old = &self.0.substitutions;
+        if let Some(gone) = old.iter().find(|each| each.alias.is_none() && !current.contains(each)) {
+            return Err(irreversible(&gone.column, "substituted", "substitutions"));
+        }
+        for (position, added) in current.iter().enumerate().filter(|(_, each)| !old.contains(each)) {
+            let ran_already = |later: &Substitution| {
+                later.alias.is_none() && old.contains(later) && reference(&later.column) == reference(&added.column)
+            };
+            if current[position..].iter().any(ran_already) {
+                return Err(irreversible(&added.column, "substituted", "substitutions"));
+            }
+            if self.columns().any(|column| column.mask.is_some() && Self::is_named(column, &added.column)) {
+                return Err(irreversible(&added.column, "masked", "substitutions"));
+            }
+        }
+        Ok(())
+    }
+
     /// Takes what has been done out of `settings`, and gives the paths of the fields that are masked already.
     fn leave_out_steps(&self, settings: &mut headwater_spec::Settings) -> Result<Vec<String>> {
+        self.check_substitutions(&settings.substitutions)?;
         settings.substitutions.retain(|each| !self.0.substitutions.contains(each));
         settings.split_on = None;
         for (name, field) in &mut settings.fields {
@@ -168,12 +201,7 @@ impl Applied {
             match settings.fields.iter().find(|(name, _)| reference(name) == *path).and_then(|(_, field)| field.mask) {
                 Some(new) if new == *old => already_masked.push(path.clone()),
                 Some(Mask::Redact | Mask::Nullify) => {}
-                _ => {
-                    return Err(Error::definition(format!(
-                        "`{path}` was masked before it was stored, so its values cannot be had again"
-                    ))
-                    .remedy("keep its mask as it was"));
-                }
+                _ => return Err(irreversible(path, "masked", "mask")),
             }
         }
         let within = |column: &&ColumnMemory| {

@@ -68,16 +68,20 @@ pub(super) fn no_such_column(setting: &str, name: &str, table: &TablePiece, reci
     if recipe.settings.has_private_fields() {
         return error.remedy("check its spelling and the file's header");
     }
-    error.remedy(names::suggest(name, table.columns.iter().map(|(info, _)| info.name.as_str())))
+    let names = table.columns.iter().map(|(info, _)| info.name.as_str());
+    if names.clone().any(|stored| reference(stored) == reference(name)) {
+        return error.remedy("earlier batches had it; have this one delivered again with it");
+    }
+    error.remedy(names::suggest(name, names))
 }
 
 impl Preprocessor<'_> {
     /// Runs the same steps on a piece with no rows, to see what they make of its columns.
-    /// `missing` are the paths of the columns that were not delivered, and `rows` each table's count.
+    /// `missing` are the tables and paths of the columns that were not delivered, and `rows` each table's count.
     pub fn shapes(
         &self,
         mut piece: Piece,
-        missing: &[String],
+        missing: &[(usize, String)],
         rows: impl Fn(usize) -> usize,
     ) -> Result<Vec<TableShape>> {
         self.clean(&mut piece)?;
@@ -87,9 +91,11 @@ impl Preprocessor<'_> {
             let fields: Vec<FieldRef> =
                 linked.columns.iter().map(|(info, array)| field(info, array.as_ref())).collect();
             let (keys, valid_from) = self.recipe.keys_of(&part.table);
+            let is_missing =
+                |info: &ColumnInfo| missing.iter().any(|(id, path)| *id == part.table.id && *path == info.path);
             let locate = |setting, name: &String| {
                 let position = find(part, &join(&part.table.path, &reference(name)));
-                match position.filter(|&position| !missing.contains(&part.columns[position].0.path)) {
+                match position.filter(|&position| !is_missing(&part.columns[position].0)) {
                     None if rows(table) > 0 => Err(no_such_column(setting, name, part, self.recipe)),
                     _ => Ok(position.map(|position| position + linked.inherited)),
                 }
@@ -129,10 +135,7 @@ impl Preprocessor<'_> {
                     .collect(),
                 parent_key_length: linked.parent_key_length,
                 tracked: infos().filter(|(info, _)| info.tracked).map(|(_, field)| field.clone()).collect(),
-                missing: infos()
-                    .filter(|(info, _)| missing.contains(&info.path))
-                    .map(|(info, _)| info.name.clone())
-                    .collect(),
+                missing: infos().filter(|(info, _)| is_missing(info)).map(|(info, _)| info.name.clone()).collect(),
                 valid_from: valid_from.map(|position| fields[position].clone()),
                 fields: ordered.into_iter().map(|(_, (_, field))| field.clone()).collect(),
             });
