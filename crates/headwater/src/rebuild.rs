@@ -57,14 +57,18 @@ pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer
     Ok(RunReport { project: project.name.clone(), dry_run: false, entities: vec![report] })
 }
 
+fn holds_data(batch: &Batch) -> bool {
+    batch.load.is_some() || batch.left_out
+}
+
 fn check(entity: &Entity, ledger: &Ledger, batches: &[Batch], options: &RebuildOptions) -> Result<()> {
     let is_later = |batch: &&Batch| options.to.is_some_and(|to| batch.slot > to);
-    if !batches.iter().any(|batch| (batch.load.is_some() || batch.left_out) && !is_later(&batch)) {
-        // A purge must still be able to encrypt the copies of rejected files.
-        if !(options.restart || options.purge && batches.is_empty()) {
-            return Err(Error::data("there is no accepted batch to replay")
-                .remedy("`headwater run` tries rejected files again; `headwater history` lists the slots"));
-        }
+    let has_replay = batches.iter().any(|batch| holds_data(batch) && !is_later(&batch));
+    // A purge must still be able to encrypt the copies of rejected files.
+    let needs_no_replay = options.restart || (options.purge && batches.is_empty());
+    if !has_replay && !needs_no_replay {
+        return Err(Error::data("there is no accepted batch to replay")
+            .remedy("`headwater run` tries rejected files again; `headwater history` lists the slots"));
     }
     if !options.purge && ledger.memory.needs_purge(&entity.settings) {
         return Err(Error::definition("a mask was added, and the lake holds the field's old values in clear")
@@ -87,7 +91,7 @@ fn replay(
     ledger: &mut Ledger,
     report: &mut EntityReport,
 ) -> Result<()> {
-    let is_data = (batch.load.is_some() || batch.left_out) && !options.restart;
+    let is_data = holds_data(batch) && !options.restart;
     let left_out = is_data && options.to.is_some_and(|to| batch.slot > to);
     if left_out || !is_data {
         let attempt = loader.home.begin(batch.number)?;

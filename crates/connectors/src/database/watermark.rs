@@ -83,13 +83,8 @@ impl Mark {
     }
 }
 
-/// Where a read starts.
-pub(super) struct Start {
-    /// Both have `{}` for the column.
-    comparable: String,
-    unordered: &'static str,
-    literal: String,
-}
+/// Where a read starts: a condition, with `{}` for the column.
+pub(super) struct Start(String);
 
 impl Start {
     pub fn of(session: &dyn Session, stored: &Watermark, lookback: Option<Lookback>) -> Result<Option<Self>> {
@@ -99,20 +94,17 @@ impl Start {
             Mark::Number(_) => Lookback::Amount(DEFAULT_AMOUNT),
             _ => Lookback::Time(DEFAULT_TIME),
         };
-        Ok(mark.earlier_by(lookback.unwrap_or(default))?.map(|mark| match mark {
-            Mark::Number(literal) => Self { comparable: "{}".to_owned(), unordered: IS_NULL, literal },
-            time => Self {
-                comparable: session.comparable_times("{}")[0].clone(),
-                unordered: session.unordered_times(),
-                literal: session.time_literal(&time),
-            },
-        }))
+        let Some(mark) = mark.earlier_by(lookback.unwrap_or(default))? else { return Ok(None) };
+        let (column, literal, unordered) = match mark {
+            Mark::Number(literal) => ("{}".to_owned(), literal, IS_NULL),
+            time => (session.comparable_times("{}")[0].clone(), session.time_literal(&time), session.unordered_times()),
+        };
+        // Ties and nulls are read again each time; the diff drops the repeats.
+        Ok(Some(Self(format!("({column} >= {literal} OR {})", unordered.replace("{}", &column)))))
     }
 
-    /// Ties and nulls are read again each time; the diff drops the repeats.
     pub fn condition(&self, column: &str) -> String {
-        let column = self.comparable.replace("{}", column);
-        format!("({column} >= {} OR {})", self.literal, self.unordered.replace("{}", &column))
+        self.0.replace("{}", column)
     }
 }
 
