@@ -289,6 +289,16 @@ def test_a_changed_substitution_is_never_applied_on_top_of_the_old_one(project, 
     assert values(project, "id", "mark") == [(1, 3), (2, 15000)]
 
 
+def test_an_append_with_keys_does_not_read_old_rows_again_in_another_form(project, database):
+    create(database, (1, 1), (2, 5000))
+    definition = {"config": {"table": "t", "watermark": "mark"}, "keys": ["id"], "silver_type": "append"}
+    project.define(**definition)
+    project.run()
+    project.define(**definition, substitutions=[{"column": "label", "replace": "upper(value)"}])
+    project.run()
+    assert values(project, "id").count(1) == 1
+
+
 def test_a_source_that_falls_below_its_watermark_is_pointed_out(project, database):
     create(database, (1, 5000))
     project.define(config={"table": "t", "watermark": "mark"}, keys=["id"])

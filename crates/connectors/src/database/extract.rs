@@ -11,7 +11,7 @@ use std::{
 };
 
 use chrono_tz::Tz;
-use headwater_spec::{Entity, Error, ErrorKind, Result, Watermark};
+use headwater_spec::{Entity, Error, ErrorKind, Result, SilverType, Watermark};
 
 use super::{
     Database, RowChunk, Session,
@@ -145,11 +145,11 @@ fn read(
 fn scope(entity: &Entity, select: &Select) -> String {
     let (config, settings) = (&entity.config, &entity.settings);
     let rows = (&entity.source, &config.table, &config.condition, &config.query, &select.watermark);
-    // Without keys, a row read again with other columns would count as a new one.
     let names: Vec<&String> = select.columns.iter().map(|column| &column.name).collect();
     // A pinned type may let in rows that were quarantined.
     let pins: Vec<_> = settings.fields.iter().filter_map(|(name, field)| Some((name, field.data_type?))).collect();
     let columns = (&config.columns, &settings.select, &settings.exclude, names, pins, &settings.substitutions);
-    let columns = (!settings.keys.is_empty()).then_some(columns);
+    // An append would count a row that is read again in another form as a new one.
+    let columns = (!settings.keys.is_empty() && settings.silver_type() != SilverType::Append).then_some(columns);
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(serde_json::json!([rows, columns]).to_string().as_bytes()))
 }
