@@ -91,7 +91,10 @@ pub(crate) fn short_text(bytes: &[u8], start: usize, length: usize) -> u128 {
         block[..length].copy_from_slice(&bytes[start..start + length]);
         block
     });
-    u128::from_le_bytes(block) & !(u128::MAX << (8 * length)) | (length as u128) << 120
+    // Loading the mask is faster than shifting 128 bits.
+    static MASKS: [[u8; 16]; 2] = [[u8::MAX; 16], [0; 16]];
+    let mask = MASKS.as_flattened()[16 - length % 16..].first_chunk().copied().unwrap_or_default();
+    u128::from_le_bytes(block) & u128::from_le_bytes(mask) | (length as u128) << 120
 }
 
 #[inline(always)]

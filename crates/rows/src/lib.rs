@@ -5,6 +5,7 @@ mod key_table;
 mod parallel;
 pub mod parquet;
 pub mod preprocess;
+mod stored_hashes;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use arrow::{
 use headwater_spec::{Context, Result};
 pub use key_table::KeyTable;
 pub use parallel::{parallel_map, threads};
+pub use stored_hashes::StoredHashes;
 
 /// A batch of nullable columns. There may be none.
 pub fn batch<N: Into<String>>(rows: usize, columns: impl IntoIterator<Item = (N, ArrayRef)>) -> Result<RecordBatch> {

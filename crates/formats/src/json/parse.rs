@@ -35,11 +35,13 @@ pub struct Parser<'a> {
     pub by_line: bool,
     /// Keys may lack quotes, as in `{a:1, b:2}`.
     bare_keys: bool,
+    /// A position, and which of the 64 bytes from there are quotes, backslashes or control characters.
+    stops: (usize, u64),
 }
 
 impl<'a> Parser<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0, by_line: false, bare_keys: false }
+        Self { bytes, at: 0, by_line: false, bare_keys: false, stops: (0, 0) }
     }
 
     /// Passes over white space, and gives the next byte.
@@ -84,7 +86,7 @@ impl<'a> Parser<'a> {
     fn on_copy<T>(&mut self, parse: impl FnOnce(&mut Self) -> T) -> T {
         let mut copy = *self;
         let parsed = parse(&mut copy);
-        self.at = copy.at;
+        (self.at, self.stops) = (copy.at, copy.stops);
         parsed
     }
 
@@ -142,16 +144,24 @@ impl<'a> Parser<'a> {
 
     /// The position of the first quote, backslash or control character from `from` on.
     #[inline(always)]
-    fn string_stop(&self, mut from: usize) -> usize {
-        while let Some(block) = self.bytes.get(from..).and_then(<[u8]>::first_chunk::<16>) {
-            let block = u8x16::from(*block);
-            let controls = (block & u8x16::splat(0xe0)).simd_eq(u8x16::splat(0));
-            let stops =
-                (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask();
+    fn string_stop(&mut self, mut from: usize) -> usize {
+        let known = self.stops.1.unbounded_shr(from.wrapping_sub(self.stops.0) as u32);
+        if known != 0 {
+            return from + known.trailing_zeros() as usize;
+        }
+        while let Some(block) = self.bytes.get(from..).and_then(<[u8]>::first_chunk::<64>) {
+            let mut stops = 0;
+            for (index, lane) in block.as_chunks::<16>().0.iter().enumerate() {
+                let lane = u8x16::from(*lane);
+                let controls = (lane & u8x16::splat(0xe0)).simd_eq(u8x16::splat(0));
+                let hits = lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')) | controls;
+                stops |= u64::from(hits.to_bitmask()) << (16 * index);
+            }
             if stops != 0 {
+                self.stops = (from, stops);
                 return from + stops.trailing_zeros() as usize;
             }
-            from += 16;
+            from += 64;
         }
         (from..self.bytes.len()).find(|&at| matches!(self.bytes[at], b'"' | b'\\' | ..b' ')).unwrap_or(self.bytes.len())
     }

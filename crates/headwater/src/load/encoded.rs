@@ -8,12 +8,13 @@ use headwater_lake::{
     writer::{Appender, KeySet},
 };
 use headwater_rows::{
+    StoredHashes,
     parquet::{Group, GroupEncoder},
     preprocess::{Fingerprints, Prepared, Record},
 };
 use headwater_spec::{Error, Result};
 
-use super::bronze::Provenance;
+use super::{bronze::Provenance, changed::ChangedRows};
 
 /// The rows of one table, without their values.
 #[derive(Default)]
@@ -62,6 +63,7 @@ pub struct EncodedChunk<'a> {
     quarantine: Groups,
     rejects: Rejects,
     lines: Vec<LineRun>,
+    changed: ChangedRows,
 }
 
 #[derive(Default)]
@@ -92,6 +94,7 @@ impl<'a> EncodedChunk<'a> {
             quarantine: Groups::default(),
             rejects: Rejects::default(),
             lines: Vec::new(),
+            changed: ChangedRows::default(),
         }
     }
 
@@ -99,7 +102,10 @@ impl<'a> EncodedChunk<'a> {
         self.tables.get(&table).map_or(0, |(_, tally, _)| tally.rows)
     }
 
-    pub fn add(&mut self, piece: Prepared) -> Result<()> {
+    pub fn add(&mut self, piece: Prepared, stored: Option<&StoredHashes>) -> Result<()> {
+        if let Some((stored, own)) = stored.zip(piece.tables.first()) {
+            self.changed.pick(own, stored, self.rows_of(0));
+        }
         for (row, line) in (self.rows_of(0)..).zip(piece.lines) {
             if self.lines.last().is_none_or(|run| run.line + (row - run.row) as u64 != line) {
                 self.lines.push(LineRun { row, file: self.file, line });
@@ -146,6 +152,7 @@ pub struct EncodedBatch<'a> {
     pub quarantine: Appender<'a>,
     pub rejects: Rejects,
     pub lines: Vec<LineRun>,
+    pub changed: ChangedRows,
     /// Each delivered file gets files of its own, so that bronze can stand in for it.
     keeps_files_apart: bool,
     last_file: usize,
@@ -161,6 +168,7 @@ impl<'a> EncodedBatch<'a> {
             quarantine,
             rejects: Rejects::default(),
             lines: Vec::new(),
+            changed: ChangedRows::default(),
             keeps_files_apart,
             last_file: 0,
         }
@@ -174,6 +182,7 @@ impl<'a> EncodedBatch<'a> {
     pub fn add(&mut self, chunk: EncodedChunk, expected_chunks: usize) -> Result<()> {
         let first_row = self.rows_of(0);
         self.lines.extend(chunk.lines.iter().map(|run| LineRun { row: run.row + first_row, ..*run }));
+        self.changed.extend(chunk.changed, first_row);
         let starts_file = std::mem::replace(&mut self.last_file, chunk.file) != chunk.file;
         for (id, (table, more, groups)) in chunk.tables.into_iter().rev() {
             let first_parent = table.parent.as_ref().map_or(0, |parent| self.rows_of(parent.id));

@@ -1,6 +1,7 @@
 //! Loads one batch: the main job.
 
 mod bronze;
+mod changed;
 mod database;
 mod delta;
 mod encoded;

@@ -3,7 +3,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use headwater_formats::{Chunk, Layout};
@@ -12,6 +15,7 @@ use headwater_lake::{
     manifest::{Extent, Extract, FileRecord},
 };
 use headwater_rows::{
+    StoredHashes,
     preprocess::{Preprocessor, truncate},
     threads,
 };
@@ -92,6 +96,8 @@ impl<'p> Pass<'p> {
         let assembly = Mutex::new(Assembly { batch, next: 0, waiting: BTreeMap::new(), error: None });
         let (advanced, stopped) = (Condvar::new(), AtomicBool::new(false));
 
+        let stored = OnceLock::new();
+
         let take = || {
             let (chunks, taken) = &mut *source.lock();
             let gives_up =
@@ -103,7 +109,7 @@ impl<'p> Pass<'p> {
         };
         let work = || {
             while let Some((position, next)) = take() {
-                let encoded = next.and_then(|(file, chunk)| self.encode(file, chunk, rows_left.as_ref()));
+                let encoded = next.and_then(|(file, chunk)| self.encode(file, chunk, rows_left.as_ref(), stored.get()));
                 stopped.fetch_or(
                     encoded.is_err() || rows_left.as_ref().is_some_and(|rows| rows.load(Relaxed) == 0),
                     Relaxed,
@@ -135,6 +141,9 @@ impl<'p> Pass<'p> {
         };
         std::thread::scope(|scope| {
             (1..workers).for_each(|_| drop(scope.spawn(work)));
+            if let Some(hashes) = (request.is_whole() && !is_small).then(|| loader.home.stored_hashes()).flatten() {
+                stored.get_or_init(|| hashes);
+            }
             work();
         });
 
@@ -145,7 +154,13 @@ impl<'p> Pass<'p> {
         Ok((batch, if layout.is_stale() { Receipt::default() } else { source.into_inner().0.finish()? }))
     }
 
-    fn encode(&self, file: usize, chunk: Chunk, rows_left: Option<&AtomicUsize>) -> Result<EncodedChunk<'p>> {
+    fn encode(
+        &self,
+        file: usize,
+        chunk: Chunk,
+        rows_left: Option<&AtomicUsize>,
+        stored: Option<&StoredHashes>,
+    ) -> Result<EncodedChunk<'p>> {
         let (request, loader) = (self.request, self.loader);
         let provenance = loader.provenance(request, file, self.ledger);
         let name = provenance.file;
@@ -154,7 +169,7 @@ impl<'p> Pass<'p> {
             if let Some(rows_left) = rows_left {
                 rows_left.fetch_sub(truncate(&mut piece, rows_left.load(Relaxed))?, Relaxed);
             }
-            if self.layout.is_stale() { Ok(()) } else { encoded.add(self.preprocessor.prepare(piece)?) }
+            if self.layout.is_stale() { Ok(()) } else { encoded.add(self.preprocessor.prepare(piece)?, stored) }
         };
         let decode = std::panic::AssertUnwindSafe(|| chunk.decode(self.layout, &mut add));
         // The other threads wait for this chunk, so even a library's panic on a damaged file must yield a result.

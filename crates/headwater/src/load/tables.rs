@@ -78,7 +78,7 @@ impl Tables<'_> {
         // For each table: which rows of it were skipped, and what its children may lose.
         let mut scopes: Vec<Option<Scope>> = Vec::new();
         for (table, (shape, appended)) in self.shapes.iter().zip(files).enumerate() {
-            let rows = appended.rows()?;
+            let rows = RowSet { held: std::mem::take(&mut batch.changed).finish(), ..appended.rows()? };
             let fingerprints = &tallies[table].fingerprints;
             let place = |row| self.place(table, row, &tallies, &batch.lines);
             let delivery = Delivery { shape, rows: &rows, fingerprints, place: &place };

@@ -6,13 +6,14 @@
 use std::{
     fs::File,
     io::{Read, Write},
+    os::unix::fs::FileExt,
     path::PathBuf,
 };
 
 use arrow::array::Array;
 use bytemuck::{cast_slice, cast_slice_mut};
 use deltalake_core::kernel::Action;
-use headwater_rows::{hash, parallel_map, preprocess::TableShape};
+use headwater_rows::{StoredHashes, hash, parallel_map, preprocess::TableShape};
 use headwater_spec::{Context, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -22,6 +23,8 @@ use crate::{
     disk::{self, NewFile},
     manifest::TableChange,
 };
+
+const ROW_BYTES: usize = size_of::<u128>() + size_of::<u64>();
 
 #[derive(Default)]
 pub struct FileIndex {
@@ -87,6 +90,22 @@ pub fn file_name(data_file: &str) -> String {
 impl Home {
     pub(super) fn index_folder(&self, table: &str) -> PathBuf {
         self.state().join("index").join(table)
+    }
+
+    /// The row hashes in the entity's own silver table. It is only a hint, so nothing about it is verified.
+    pub fn stored_hashes(&self) -> Option<StoredHashes> {
+        let with_rows = |path: PathBuf| {
+            let file = File::open(path).ok()?;
+            Some((file.metadata().ok()?.len() as usize / ROW_BYTES, file))
+        };
+        let files: Vec<_> =
+            disk::list(&self.index_folder(&self.entity)).ok()?.into_iter().filter_map(with_rows).collect();
+        let mut hashes = vec![0; files.iter().map(|(rows, _)| rows).sum()];
+        let mut rest = &mut hashes[..];
+        for (rows, file) in &files {
+            file.read_exact_at(cast_slice_mut(rest.split_off_mut(..*rows)?), (rows * size_of::<u128>()) as u64).ok()?;
+        }
+        (!files.is_empty()).then(|| StoredHashes::new(hashes))
     }
 
     /// Removes the indexes of the files that a commit took out of its table.

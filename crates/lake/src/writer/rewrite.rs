@@ -69,10 +69,13 @@ impl Target<'_> {
                 (group.bytes * group.within(&edit.added).len() as u64 / group.rows.len() as u64).max(group.bytes / 8),
             )
         });
-        let runs: Vec<_> = divide(old_jobs.chain(new_jobs).collect())
+        let mut runs: Vec<_> = divide(old_jobs.chain(new_jobs).collect())
             .into_iter()
             .map(|jobs| (self.attempt.next_name(), jobs))
             .collect();
+        // Old rows keep the processor busy and new ones the disk, so their runs take turns.
+        let old_runs = runs.partition_point(|(_, jobs)| matches!(jobs[0], Job::Old(_)));
+        (0..old_runs.min(runs.len() - old_runs)).for_each(|turn| runs[2 * turn..=old_runs + turn].rotate_right(1));
 
         // Readers take a commit's feed from its change files if it has any, and else from the files that it adds.
         let has_feed = !edit.old_feed.rows.is_empty();

@@ -13,5 +13,5 @@ mod write;
 
 pub use column::Chunk;
 pub use group::{Group, GroupEncoder};
-pub use read::{DataFile, GroupPlace, RowSet};
+pub use read::{DataFile, GroupPlace, HeldRows, RowSet};
 pub use write::{FileWriter, Written};

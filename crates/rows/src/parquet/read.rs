@@ -6,8 +6,8 @@ use std::{
 };
 
 use arrow::{
-    array::{ArrayRef, RecordBatch, new_empty_array, new_null_array},
-    compute::{CastOptions, cast_with_options, concat_batches},
+    array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array, new_null_array},
+    compute::{CastOptions, cast_with_options, concat_batches, take},
     datatypes::{Field, FieldRef},
 };
 use headwater_formats::SharedFile;
@@ -15,7 +15,9 @@ use headwater_spec::{Context, Result};
 use parquet::{
     arrow::{
         ProjectionMask,
-        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection},
+        arrow_reader::{
+            ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+        },
     },
     file::reader::ChunkReader,
 };
@@ -75,30 +77,35 @@ impl DataFile {
             fields.iter().filter_map(|field| self.positions.get(field.name()).copied()).collect();
         positions.sort_unstable();
         positions.dedup();
-        let mut stored = None;
-        if length > 0 && !positions.is_empty() {
+        // Skipping numbers is slower than decoding them, unless the gaps are long. Texts are better skipped.
+        let is_number = |position: &usize| self.metadata.schema().field(*position).data_type().is_primitive();
+        let (numbers, others): (Vec<usize>, Vec<usize>) = positions.into_iter().partition(is_number);
+        let mut stored = HashMap::new();
+        for (positions, threshold) in [(numbers, 256), (others, 16)] {
+            if length == 0 || positions.is_empty() {
+                continue;
+            }
             let mut builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.path)?, self.metadata.clone())
                     .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), positions.iter().copied()))
                     .with_row_groups(vec![group])
+                    .with_row_selection_policy(RowSelectionPolicy::Auto { threshold })
                     .with_batch_size(length);
-            if let Some(selection) = selection {
-                builder = builder.with_row_selection(selection);
+            if let Some(selection) = &selection {
+                builder = builder.with_row_selection(selection.clone());
             }
             let mut reader = builder.build().context(&failed)?;
             let schema = arrow::array::RecordBatchReader::schema(&reader);
             let batches: Vec<RecordBatch> = reader.by_ref().collect::<Result<_, _>>().context(&failed)?;
-            stored = Some(concat_batches(&schema, &batches).context(&failed)?);
+            stored
+                .extend(positions.into_iter().zip(concat_batches(&schema, &batches).context(&failed)?.into_parts().1));
         }
         let column = |field: &FieldRef| -> Result<ArrayRef> {
-            let position = self.positions.get(field.name()).and_then(|position| positions.binary_search(position).ok());
-            match stored.as_ref().zip(position) {
-                Some((stored, position)) => cast_with_options(
-                    stored.column(position),
-                    field.data_type(),
-                    &CastOptions { safe: false, ..Default::default() },
-                )
-                .context(&failed),
+            match self.positions.get(field.name()).and_then(|position| stored.get(position)) {
+                Some(values) => {
+                    cast_with_options(values, field.data_type(), &CastOptions { safe: false, ..Default::default() })
+                        .context(&failed)
+                }
                 None => Ok(new_null_array(field.data_type(), length)),
             }
         };
@@ -138,6 +145,27 @@ pub struct GroupPlace {
 pub struct RowSet {
     pub files: Vec<DataFile>,
     pub groups: Vec<GroupPlace>,
+    pub held: Option<HeldRows>,
+}
+
+/// Some of a [`RowSet`]'s rows, which are still in memory and need not be decoded.
+pub struct HeldRows {
+    pub rows: Vec<u32>,
+    pub values: RecordBatch,
+}
+
+impl HeldRows {
+    /// `None` unless it holds all of `rows` and `fields`.
+    fn read(&self, fields: &[FieldRef], rows: &[u32]) -> Option<RecordBatch> {
+        let position = |row| self.rows.binary_search(row).ok().map(|position| position as u32);
+        let positions = UInt32Array::from(rows.iter().map(position).collect::<Option<Vec<u32>>>()?);
+        let by_name: HashMap<&str, ArrayRef> = crate::columns(&self.values).collect();
+        let column = |field: &FieldRef| {
+            let values = by_name.get(field.name().as_str()).filter(|values| values.data_type() == field.data_type())?;
+            Some((field.name().clone(), take(values, &positions, None).ok()?))
+        };
+        crate::batch(rows.len(), fields.iter().map(column).collect::<Option<Vec<_>>>()?).ok()
+    }
 }
 
 impl RowSet {
@@ -153,7 +181,7 @@ impl RowSet {
                 start = end;
             }
         }
-        Ok(Self { files, groups })
+        Ok(Self { files, groups, held: None })
     }
 
     pub fn rows(&self) -> usize {
@@ -169,6 +197,9 @@ impl RowSet {
     /// The rows of a group that are among `rows`, or all of it.
     pub fn read_group(&self, group: &GroupPlace, fields: &[FieldRef], rows: Option<&[u32]>) -> Result<RecordBatch> {
         let rows = rows.map(|rows| &rows[group.within(rows)]).filter(|rows| rows.len() < group.rows.len());
+        if let Some(batch) = self.held.as_ref().zip(rows).and_then(|(held, rows)| held.read(fields, rows)) {
+            return Ok(batch);
+        }
         self.files[group.file].read(
             group.group,
             fields,
