@@ -2,44 +2,33 @@
 
 import argparse
 import json
-import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.compare import check_same, parquet_bytes
 from bench.data import Inputs
 from bench.databases import holding
 from bench.jobs import JOBS, MASKED, Job
+from bench.timing import Times, timed
+from bench.transforms import TRANSFORM_JOBS, TransformJob, run_transform_job
 
+EVERY_JOB: list[Job | TransformJob] = [*JOBS, *TRANSFORM_JOBS]
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
 
-# A child's peak memory counts from that of the process that started it, so a small one does the starting.
-STOPWATCH = """
-import os, sys, time
-started = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(time.perf_counter() - started, usage.ru_maxrss)
-sys.exit(status != 0)
-"""
 
-
-@dataclass
-class Contender:
+@dataclass(kw_only=True)
+class Contender(Times):
     """Headwater, or a peer's engine, with a lake of its own."""
 
-    name: str
     job: Job
     folder: Path
     binary: Path
     database_url: str | None
-    seconds: list[float] = field(default_factory=list)
-    megabytes: float = 0
 
     @property
     def lake(self) -> Path:
@@ -67,67 +56,57 @@ class Contender:
         return [str(self.binary), "run", str(project), "--at", slot]
 
     def load(self, source: Path, slot: str) -> tuple[float, float]:
-        command = self.command(source, slot)
-        # Nobody pays for what an earlier process left unwritten, and everybody finds the input in the cache.
-        os.sync()
-        with source.open("rb") as file:
-            while file.read(1 << 24):
-                pass
-        done = subprocess.run(
-            [sys.executable, "-S", "-c", STOPWATCH, *command], capture_output=True, text=True, check=False
-        )
-        if done.returncode != 0:
-            raise SystemExit(f"{self.name} failed in {self.job.name}:\n{done.stderr}")
-        seconds, kilobytes = done.stdout.split()[-2:]
-        return float(seconds), int(kilobytes) * 1024 / 1e6
+        return timed(self.command(source, slot), [source])
 
     def time(self, inputs: Inputs) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         if self.job.before:
             self.load(inputs.path(self.job.before), SLOTS[0])
-        seconds, megabytes = self.load(inputs.path(self.job.input), SLOTS[1])
-        self.seconds.append(seconds)
-        self.megabytes = max(self.megabytes, megabytes)
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
+        self.add(self.load(inputs.path(self.job.input), SLOTS[1]))
 
 
-def run_job(job: Job, inputs: Inputs, scratch: Path, binary: Path, runs: int) -> str:
+def run_job(job: Job, inputs: Inputs, scratch: Path, binary: Path, runs: int) -> tuple[Times, Times, float | None]:
     source = holding(job.database, inputs.path(job.input), job.keys, scratch) if job.database else nullcontext()
     with source as url:
-        contenders = [Contender(name, job, scratch / name, binary, url) for name in ("headwater", *job.engines)]
+        contenders = [
+            Contender(name, job=job, folder=scratch / name, binary=binary, database_url=url)
+            for name in ("headwater", *job.engines)
+        ]
         for _ in range(runs):
             for contender in contenders:
                 contender.time(inputs)
     ours, *peers = contenders
     best = min(peers, key=lambda peer: peer.median)
     check_same(ours.lake, best.lake, MASKED if job.task == "mask" else None)
-    ratio, size = best.median / ours.median, parquet_bytes(ours.lake) / parquet_bytes(best.lake)
+    size = parquet_bytes(ours.lake) / parquet_bytes(best.lake)
     for contender in contenders:
         shutil.rmtree(contender.folder)
+    return ours, best, size
+
+
+def table_row(name: str, target: float, ours: Times, best: Times, size: float | None) -> str:
+    ratio = best.median / ours.median
     cells = [
-        job.name,
+        name,
         f"{ours.median:.3f} s, {ours.megabytes:.0f} MB",
         f"{best.name}: {best.median:.3f} s, {best.megabytes:.0f} MB",
         f"{ratio:.1f}×",
-        f"{job.target:g}×{'' if ratio >= job.target else ' (missed)'}",
-        f"{size:.0%}",
+        f"{target:g}×{'' if ratio >= target else ' (missed)'}",
+        f"{size:.0%}" if size else "",
     ]
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"default: all of {', '.join(job.name for job in JOBS)}")
+    parser.add_argument("jobs", nargs="*", help=f"default: all of {', '.join(job.name for job in EVERY_JOB)}")
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--scale", type=float, default=1, help="1 is 6 million line items (default)")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many is shown (default: 3)")
     parser.add_argument("--data", type=Path, help="keeps the inputs in this folder for another time")
     options = parser.parse_args()
-    if unknown := set(options.jobs) - {job.name for job in JOBS}:
+    if unknown := set(options.jobs) - {job.name for job in EVERY_JOB}:
         parser.error(f"unknown jobs: {', '.join(sorted(unknown))}")
 
     print(
@@ -135,9 +114,11 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory(prefix="headwater-bench-") as scratch:
         inputs = Inputs((options.data or Path(scratch)).resolve() / f"scale-{options.scale:g}", options.scale)
-        for job in JOBS:
+        for job in EVERY_JOB:
             if job.name in options.jobs or not options.jobs:
-                print(run_job(job, inputs, Path(scratch), options.binary.resolve(), options.runs), flush=True)
+                setting = (inputs, Path(scratch), options.binary.resolve(), options.runs)
+                result = run_job(job, *setting) if isinstance(job, Job) else run_transform_job(job, *setting)
+                print(table_row(job.name, job.target, *result), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,17 @@ use_python_tools() {
     export PATH="$cache/venv/bin:$PATH"
 }
 
+# QuickETL and the schedulers that tests and benchmarks compare with. They need Python 3.12.
+use_peer_tools() {
+    export HEADWATER_PEER_PYTHON="$cache/peers/bin/python"
+    cmp -s requirements-peers.txt "$cache/peers/installed.txt" && return
+    local python
+    for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python 3.12; do [ -x "$python" ] && break; done
+    uv venv --quiet --clear --python "$python" "$cache/peers"
+    uv pip install --quiet --system-certs --python "$HEADWATER_PEER_PYTHON" -r requirements-peers.txt
+    cp requirements-peers.txt "$cache/peers/installed.txt"
+}
+
 # Installs those of some Debian packages that are missing.
 need_packages() {
     dpkg --status "$@" >/dev/null 2>&1 && return

@@ -11,15 +11,14 @@ from seerdb.common.crypto import VFR_12C_SHA2
 from seerdb.server import launcher, session
 from seerdb.server.backends import postgres
 
-execute = postgres.PostgresBackend.execute
 
-
-def execute_with_folded_names(backend, sql, *binds):
+def with_folded_names(execute):
     """In Oracle, "ORDERS" and orders are one name."""
-    return execute(backend, re.sub(r'"([A-Z][A-Z0-9_]*)"', r"\1", sql), *binds)
+    return lambda backend, sql, *binds: execute(backend, re.sub(r'"([A-Z][A-Z0-9_]*)"', r"\1", sql), *binds)
 
 
-postgres.PostgresBackend.execute = execute_with_folded_names
+for method in ("execute", "execute_many"):
+    setattr(postgres.PostgresBackend, method, with_folded_names(getattr(postgres.PostgresBackend, method)))
 # Debian's orafce is older than these settings, and its PostgreSQL older than IS JSON, which no test uses.
 postgres._ORAFCE_SESSION_SETTINGS = ""
 postgres._HELPER_FUNCTIONS_DDL = postgres._HELPER_FUNCTIONS_DDL.replace("IS JSON", "IS NOT NULL")

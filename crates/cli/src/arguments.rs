@@ -1,23 +1,56 @@
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use headwater::{Invocation, Memory, pipeline::Engine};
 
 /// Turns a YAML file into a working lakehouse.
 #[derive(Parser)]
 #[command(
     name = "headwater",
     version,
+    disable_version_flag = true,
     after_help = "Exit codes: 0 all well, 1 something failed, 2 bad usage or definitions."
 )]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// Sets a variable for ${NAME} in the project file
+    /// Sets a variable for ${NAME}
     #[arg(long = "var", value_name = "NAME=VALUE", global = true, value_parser = variable)]
-    pub variables: Vec<(String, String)>,
+    variables: Vec<(String, String)>,
+    /// Uses one of the `environments`
+    #[arg(long, value_name = "NAME", global = true)]
+    env: Option<String>,
+    /// Makes the keys of one of the `profiles` the variables PROFILE_<KEY>
+    #[arg(short, long, value_name = "NAME", global = true)]
+    profile: Option<String>,
+    /// Wins over the engine that the files name
+    #[arg(short, long, value_name = "NAME", global = true)]
+    engine: Option<Engine>,
+    /// Past this, work spills to the temporary folder
+    #[arg(long, value_name = "SIZE", global = true, default_value = "2GB", value_parser = memory)]
+    pub memory_limit: Memory,
     /// Prints the result as JSON
-    #[arg(long, global = true)]
+    #[arg(short, long, global = true)]
     pub json: bool,
+    /// Prints the version
+    #[arg(short = 'v', long, short_alias = 'V', action = ArgAction::Version)]
+    version: (),
+}
+
+impl Arguments {
+    pub fn invocation(&self) -> Invocation {
+        let short = match &self.command {
+            Command::Run(run) | Command::Workflow(WorkflowCommand::Run(run)) => &run.short_variables[..],
+            _ => &[],
+        };
+        let Self { env, profile, engine, .. } = self;
+        Invocation {
+            variables: [&self.variables, short].concat(),
+            env: env.clone(),
+            profile: profile.clone(),
+            engine: *engine,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -27,32 +60,11 @@ pub enum Command {
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
-    /// Reports every problem in a project, without touching a source
-    Validate(ProjectArgument),
-    /// Loads what is new for each entity
-    Run {
-        #[command(flatten)]
-        project: ProjectArgument,
-        /// Runs only these entities
-        #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-        only: Vec<String>,
-        /// The slot to load, such as 2026-08-13T02:00 [default: now]
-        #[arg(long, value_name = "TIME")]
-        at: Option<String>,
-        /// Runs the entities that have a schedule, each at its latest slot
-        #[arg(long)]
-        due: bool,
-        /// Ignores watermarks once: reads everything, and deletes what has gone
-        #[arg(long)]
-        full: bool,
-        /// Prints what would change, and changes nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Accepts an empty snapshot, or one that deletes over max_delete_percent
-        #[arg(long)]
-        allow_deletes: bool,
-    },
-    /// Queries the lake: bronze.NAME, silver.NAME, quarantine.NAME, table_changes('silver.NAME', 0)
+    /// Reports every problem in a project, pipeline or workflow, without touching a source
+    Validate(ValidateArguments),
+    /// Runs a project, a pipeline file or a workflow file
+    Run(RunArguments),
+    /// Queries the lake: silver.NAME, bronze.NAME, gold.NAME, table_changes('silver.NAME', 0)
     Sql {
         #[arg(required_unless_present = "file")]
         query: Option<String>,
@@ -95,17 +107,114 @@ pub enum Command {
         #[arg(long, conflicts_with = "to")]
         restart: bool,
     },
-    /// Prints the JSON Schema of the project file
-    Schema,
+    /// Runs, checks, describes or translates a workflow file
+    #[command(subcommand)]
+    Workflow(WorkflowCommand),
+    /// Prints the JSON Schema of a kind of file
+    Schema {
+        #[arg(default_value = "project")]
+        kind: SchemaKind,
+        /// Writes it to a file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[arg(short, long, value_name = "SPACES", default_value = "2")]
+        indent: u8,
+    },
+    /// Lists the engines, sources and formats of this build
+    Info {
+        /// Describes a pipeline, workflow or project instead
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[arg(short, long, hide = true, short_alias = 'c', alias = "check", action = ArgAction::Count)]
+        backends: u8,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum WorkflowCommand {
+    /// Runs its stages in order
+    Run(RunArguments),
+    /// Reports every problem in it and in its pipelines
+    Validate(ValidateArguments),
+    /// Prints its stages in the order that they run
+    Info { file: PathBuf },
+    /// Writes it as an Airflow DAG or a Prefect flow
+    Generate {
+        file: PathBuf,
+        #[arg(short, long, default_value = "airflow", ignore_case = true)]
+        target: Target,
+        /// Writes the code to a file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// The name of the DAG or the flow [default: the workflow's]
+        #[arg(long, value_name = "NAME")]
+        dag_id: Option<String>,
+        /// A cron expression
+        #[arg(short, long, value_name = "CRON")]
+        schedule: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct ValidateArguments {
+    #[command(flatten)]
+    pub file: ProjectArgument,
+    /// Also lists what the file holds
+    #[arg(short = 'V', long, short_alias = 'v')]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub file: ProjectArgument,
+    /// Runs only these entities, pipelines or stages
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    pub only: Vec<String>,
+    /// The slot to load, such as 2026-08-13T02:00 [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// Runs the entities that have a schedule, each at its latest slot, and what reads those that loaded
+    #[arg(long)]
+    pub due: bool,
+    /// Ignores watermarks once: reads everything, and deletes what has gone
+    #[arg(long)]
+    pub full: bool,
+    /// Prints what would change, and changes nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Accepts an empty snapshot, or one that deletes over max_delete_percent
+    #[arg(long)]
+    pub allow_deletes: bool,
+    /// Pipelines write even if a check fails
+    #[arg(long, overrides_with = "fail_on_checks")]
+    pub no_fail_on_checks: bool,
+    #[arg(long, hide = true)]
+    fail_on_checks: bool,
+    /// How many entities or pipelines run at once
+    #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub workers: Option<u16>,
+    /// Also lists each step and check
+    #[arg(short = 'V', long)]
+    pub verbose: bool,
+    /// The same as --var
+    #[arg(short = 'v', value_name = "NAME=VALUE", value_parser = variable)]
+    short_variables: Vec<(String, String)>,
 }
 
 #[derive(Args)]
 pub struct ProjectArgument {
-    /// The project file [default: the nearest headwater.yaml]
+    /// [default: the nearest headwater.yaml]
     #[arg(value_name = "FILE", conflicts_with = "file")]
-    pub path: Option<PathBuf>,
+    path: Option<PathBuf>,
     #[arg(short, long, hide = true)]
-    pub file: Option<PathBuf>,
+    file: Option<PathBuf>,
+}
+
+impl ProjectArgument {
+    pub fn path(&self) -> Option<&std::path::Path> {
+        self.path.as_deref().or(self.file.as_deref())
+    }
 }
 
 #[derive(Args)]
@@ -125,6 +234,38 @@ pub enum Format {
     Parquet,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaKind {
+    Project,
+    Pipeline,
+    Workflow,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Target {
+    Airflow,
+    Prefect,
+}
+
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+fn memory(text: &str) -> Result<Memory, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_lowercase();
+    let (prefix, base) =
+        unit.strip_suffix("ib").map_or((unit.trim_end_matches('b'), 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    match number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * base.powi(power as i32)) as usize)
+    {
+        Some(bytes @ Memory::SMALLEST..) => Ok(Memory::new(bytes)),
+        Some(_) => Err(format!("the least is {}MB", Memory::SMALLEST / 1_000_000)),
+        None => Err("write it like 512MB or 4GB".to_owned()),
+    }
 }

@@ -1,7 +1,12 @@
 //! Results as text for people.
 
 use chrono::{DateTime, Utc};
-use headwater::{Counts, EntityReport, EntityStatus, HistoryEntry, Outcome, Project, RunReport};
+use headwater::{
+    Counts, EntityReport, EntityStatus, HistoryEntry, Outcome, Project, RunReport,
+    pipeline::{Input, Pipeline, PipelineReport, Sink, Status},
+    workflow::{Workflow, WorkflowReport},
+};
+use serde_json::{Value, json};
 
 /// Escapes control characters but the line end, so that a file's text cannot command the terminal.
 pub fn printable(text: &str) -> String {
@@ -50,9 +55,134 @@ fn entity_lines(entity: &EntityReport) -> Vec<Vec<String>> {
     [vec![entity.name.clone(), summary]].into_iter().chain(children).chain(changes).collect()
 }
 
-pub fn run(report: &RunReport) -> String {
-    let lines = aligned(&report.entities.iter().flat_map(entity_lines).collect::<Vec<_>>());
-    if report.dry_run { lines + "Dry run: nothing was changed.\n" } else { lines }
+/// `what` is in the plural.
+pub fn count(count: u64, what: &str) -> String {
+    let singular =
+        what.strip_suffix("ies").map_or_else(|| what.trim_end_matches('s').to_owned(), |stem| format!("{stem}y"));
+    format!("{count} {}", if count == 1 { &singular } else { what })
+}
+
+fn pipeline_lines(name: String, report: &PipelineReport, is_verbose: bool) -> Vec<Vec<String>> {
+    let checks = report.check_results.as_ref();
+    let parts = [
+        Some(count(report.rows_processed, "rows") + if report.metadata.dry_run { "" } else { " written" }),
+        checks.map(|checks| format!("{} of {} passed", checks.passed, count(checks.total as u64, "checks"))),
+        Some(format!("{:.2} s", report.timing.duration_ms / 1000.0)),
+        report.metadata.requested_engine.as_ref().map(|engine| format!("on the built-in engine in place of {engine}")),
+    ];
+    let summary = match report.status {
+        Status::Failed => "failed".to_owned(),
+        Status::Skipped => format!("skipped: {}", report.reason.as_deref().unwrap_or("")),
+        _ => parts.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    };
+    let steps = report
+        .step_results
+        .iter()
+        .map(|step| format!("{}: {}, {:.1} ms", step.step_name, word(step.status), step.duration_ms));
+    let checks =
+        checks.into_iter().flat_map(|checks| &checks.results).map(|check| format!("{}: {}", check.kind, check.message));
+    let details = steps.chain(checks).filter(|_| is_verbose).map(|detail| vec![String::new(), detail]);
+    [vec![name, summary]].into_iter().chain(details).collect()
+}
+
+fn word(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
+}
+
+pub fn dry_run_note(is_dry_run: bool) -> &'static str {
+    if is_dry_run { "Dry run: nothing was changed.\n" } else { "" }
+}
+
+pub fn run(report: &RunReport, is_verbose: bool) -> String {
+    let pipelines =
+        report.pipelines.iter().flat_map(|each| pipeline_lines(each.pipeline_name.clone(), each, is_verbose));
+    aligned(&report.entities.iter().flat_map(entity_lines).chain(pipelines).collect::<Vec<_>>())
+        + dry_run_note(report.dry_run)
+}
+
+pub fn pipeline(report: &PipelineReport, is_verbose: bool) -> String {
+    aligned(&pipeline_lines(report.pipeline_name.clone(), report, is_verbose))
+}
+
+pub fn workflow(report: &WorkflowReport, is_verbose: bool) -> String {
+    let pipelines =
+        report.stage_results.iter().flat_map(|stage| stage.pipeline_results.iter().map(move |each| (stage, each)));
+    let lines = pipelines.flat_map(|(stage, each)| {
+        pipeline_lines(format!("{}/{}", stage.stage_name, each.pipeline_name), each, is_verbose)
+    });
+    let WorkflowReport { workflow_name, pipelines_succeeded, pipelines_failed, pipelines_skipped, .. } = report;
+    let total = format!(
+        "{workflow_name}: {}; {pipelines_succeeded} succeeded, {pipelines_failed} failed, {pipelines_skipped} skipped\n",
+        word(report.status)
+    );
+    aligned(&lines.collect::<Vec<_>>()) + &printable(&total)
+}
+
+/// What a pipeline does. Connections and queries are left out, since they may hold secrets.
+pub fn outline(pipeline: &Pipeline) -> String {
+    let sources = pipeline.inputs().into_iter().map(|(name, input)| {
+        let place = match input {
+            Input::File(file) => &file.path,
+            Input::Database(database) => {
+                database.table.as_deref().filter(|_| database.query.is_none()).unwrap_or("(a query)")
+            }
+            Input::Table(table) => &table.table,
+        };
+        [format!("source {name}"), format!("{} {place}", input.kind())]
+    });
+    let sink = pipeline.sink.iter().map(|sink| {
+        let place = match sink {
+            Sink::File(file) => &file.path,
+            Sink::Database(database) => &database.table,
+            Sink::Table(table) => &table.table,
+        };
+        ["sink".to_owned(), format!("{} {place}, {}", sink.kind(), word(sink.mode()))]
+    });
+    let transforms = pipeline.transforms.iter().map(|step| ["transform".to_owned(), step.op().to_owned()]);
+    let checks = pipeline.checks.iter().map(|check| ["check".to_owned(), check.rule.kind().to_owned()]);
+    let lines =
+        sources.chain(transforms).chain(checks).chain(sink).map(|[what, which]| vec![String::new(), what, which]);
+    pipeline.origin.scrub(headwater::Error::data(aligned(&lines.collect::<Vec<_>>()))).message
+}
+
+/// A workflow's stages as they run. Its variables' values are left out, since they may be secrets.
+pub fn stages(workflow: &Workflow) -> String {
+    let mut lines = Vec::new();
+    for (number, steps) in (1..).zip(workflow.steps().chunk_by(|a, b| a.stage == b.stage)) {
+        let stage = &workflow.stages[steps[0].stage];
+        let notes = [
+            stage.parallel.then(|| "parallel".to_owned()),
+            (!stage.depends_on.is_empty()).then(|| format!("depends on {}", stage.depends_on.join(", "))),
+            stage.continue_on_failure.then(|| "continues on failure".to_owned()),
+        ];
+        lines.push(vec![
+            format!("{number}. {}", stage.name),
+            notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        ]);
+        lines.extend(stage.pipelines.iter().map(|entry| vec![format!("     {}", entry.name()), entry.path.clone()]));
+    }
+    let variables: Vec<&str> = workflow.variables.keys().map(String::as_str).collect();
+    lines.extend((!variables.is_empty()).then(|| vec!["variables".to_owned(), variables.join(", ")]));
+    aligned(&lines)
+}
+
+/// What this build can do, as JSON and as text.
+pub fn build() -> (Value, String) {
+    let schema = headwater::json_schema(headwater::FileKind::Project);
+    let kinds = &schema["properties"]["sources"]["items"]["properties"]["type"]["oneOf"];
+    let names = |choice: &'_ Value| choice["enum"].as_array().cloned().unwrap_or(vec![choice["const"].clone()]);
+    let sources: Vec<Value> = kinds.as_array().into_iter().flatten().flat_map(names).collect();
+    let json = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "engines": [headwater::pipeline::Engine::BUILT_IN.to_string()],
+        "sources": sources,
+        "formats": ["csv", "json", "xml", "xlsx", "parquet", "delta"],
+    });
+    let line = |(key, value): (&String, &Value)| {
+        vec![key.clone(), value.to_string().replace(['"', '[', ']'], "").replace(',', ", ")]
+    };
+    let text = aligned(&json.as_object().into_iter().flatten().map(line).collect::<Vec<_>>());
+    (json, text)
 }
 
 fn time(time: DateTime<Utc>, project: &Project) -> String {

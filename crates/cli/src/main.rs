@@ -1,6 +1,7 @@
 //! The `headwater` command: a thin front on the library.
 
 mod arguments;
+mod definition;
 mod display;
 mod progress;
 mod sql;
@@ -8,12 +9,16 @@ mod sql;
 use std::{io::Write, path::Path, process::ExitCode};
 
 use clap::Parser;
-use headwater::{Error, ErrorKind, Problems, Project, RebuildOptions, RunOptions, RunReport};
+use headwater::{
+    Error, ErrorKind, FileKind, Problems, RebuildOptions,
+    workflow::{GenerateOptions, Scheduler},
+};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    arguments::{Arguments, Command, Format, ProjectArgument},
+    arguments::{Arguments, Command, Format, SchemaKind, Target, WorkflowCommand},
+    definition::{Definition, conclude},
     display::printable,
     progress::Progress,
 };
@@ -27,6 +32,12 @@ struct Failure(Problems);
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self(vec![error])
+    }
+}
+
+impl From<Problems> for Failure {
+    fn from(problems: Problems) -> Self {
+        Self(problems)
     }
 }
 
@@ -55,13 +66,27 @@ fn print_json(value: &impl Serialize) {
     print(&format!("{:#}\n", json!(value)));
 }
 
-fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
-    let open = |file: Option<&Path>| headwater::open(file, arguments.variables.clone()).map_err(Failure);
-    let open_given = |project: &ProjectArgument| open(project.path.as_deref().or(project.file.as_deref()));
-    let time = |text: &Option<String>, project: &Project| {
-        text.as_ref().map(|text| headwater::parse_time(text, project.timezone)).transpose()
+/// Prints `text`, or writes it to a file.
+fn emit(text: &str, output: Option<&Path>) -> Result<(), Error> {
+    let Some(path) = output else {
+        print(text);
+        return Ok(());
     };
-    let show = |json: serde_json::Value, text: String| if arguments.json { print_json(&json) } else { print(&text) };
+    let written = std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| std::fs::write(path, text));
+    written.map_err(|cause| Error::system(format!("cannot write {}: {cause}", path.display())))
+}
+
+impl Arguments {
+    fn show(&self, json: serde_json::Value, text: String) {
+        if self.json { print_json(&json) } else { print(&text) }
+    }
+}
+
+fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    let invocation = arguments.invocation();
+    let open = |file: Option<&Path>| headwater::open(file, &invocation);
+    let kind = matches!(arguments.command, Command::Workflow(_)).then_some(FileKind::Workflow);
+    let show = |json, text| arguments.show(json, text);
     match &arguments.command {
         Command::Init { dir } => {
             let done = headwater::init(dir)?;
@@ -77,29 +102,41 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 files + if done.existed { "The project that is here was left as it is.\n" } else { &next },
             );
         }
-        Command::Validate(project) => {
-            let project = open_given(project)?;
-            let count = project.entities.len();
-            let text =
-                format!("{} is valid: {count} {}\n", project.name, if count == 1 { "entity" } else { "entities" });
-            show(json!({"ok": true, "project": project.name, "entities": count, "errors": []}), text);
+        Command::Validate(validate) | Command::Workflow(WorkflowCommand::Validate(validate)) => {
+            Definition::open(validate.file.path(), kind, &invocation, &[])?.describe(validate.verbose, arguments);
         }
-        Command::Run { project, only, at, due, full, dry_run, allow_deletes } => {
-            let project = open_given(project)?;
-            let options = RunOptions {
-                only: only.clone(),
-                at: time(at, &project)?,
-                due: *due,
-                full: *full,
-                dry_run: *dry_run,
-                allow_deletes: *allow_deletes,
+        Command::Run(run) | Command::Workflow(WorkflowCommand::Run(run)) => {
+            // A stage's name may hold a comma.
+            let parts = |names: &'_ String| {
+                names.split(|c| c == ',' && !names.contains('/')).map(str::to_owned).collect::<Vec<_>>()
             };
-            return Ok(conclude(&headwater::run(&project, &options, &Progress::new())?, show));
+            let only: Vec<String> = run.only.iter().flat_map(parts).collect();
+            return Definition::open(run.file.path(), kind, &invocation, &only)?.run(run, only, arguments);
         }
         Command::Rebuild { name, project, to, purge, restart } => {
             let project = open(project.file.as_deref())?;
-            let options = RebuildOptions { to: time(to, &project)?, purge: *purge, restart: *restart };
-            return Ok(conclude(&headwater::rebuild(&project, name, &options, &Progress::new())?, show));
+            let to = to.as_ref().map(|text| headwater::parse_time(text, project.timezone)).transpose()?;
+            let options = RebuildOptions { to, purge: *purge, restart: *restart };
+            return Ok(conclude(&headwater::rebuild(&project, name, &options, &Progress::new())?, false, arguments));
+        }
+        Command::Workflow(WorkflowCommand::Info { file }) => {
+            let (workflow, _) = headwater::open_workflow(file, &invocation)?;
+            let steps = workflow.steps().into_iter().map(|step| json!({"id": step.id, "path": workflow.entry(&step).path, "needs": step.task.needs, "after": step.task.after}));
+            let json = json!({"name": workflow.name, "variables": Vec::from_iter(workflow.variables.keys()), "steps": Vec::from_iter(steps)});
+            show(json, printable(&format!("{}\n{}", workflow.name, display::stages(&workflow))));
+        }
+        Command::Workflow(WorkflowCommand::Generate { file, target, output, dag_id, schedule }) => {
+            let target = if matches!(target, Target::Airflow) { Scheduler::Airflow } else { Scheduler::Prefect };
+            let options = GenerateOptions { target, dag_id: dag_id.clone(), schedule: schedule.clone() };
+            let (workflow, _) = headwater::open_workflow(file, &invocation)?;
+            emit(&headwater::workflow::generate(&workflow, file, &invocation, &options)?, output.as_deref())?;
+        }
+        Command::Info { config: Some(file), .. } => {
+            Definition::open(Some(file), None, &invocation, &[])?.describe(true, arguments)
+        }
+        Command::Info { config: None, .. } => {
+            let (json, text) = display::build();
+            show(json, text);
         }
         Command::Sql { query, file, format, output } => {
             let (project, query) = match (query, file) {
@@ -110,7 +147,7 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 _ => (open(file.as_deref())?, query.clone().unwrap_or_default()),
             };
             sql::write(
-                headwater::sql(&project, &query)?,
+                headwater::sql(&project, &query, arguments.memory_limit)?,
                 format.or(arguments.json.then_some(Format::Json)),
                 output.as_deref(),
             )?;
@@ -125,7 +162,7 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             show(json!(found), found.to_yaml());
         }
         Command::Status(project) => {
-            let project = open_given(project)?;
+            let project = open(project.path())?;
             let entities = headwater::status(&project)?;
             show(json!({"project": project.name, "entities": entities}), display::status(&entities, &project));
         }
@@ -134,23 +171,20 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             let entries = headwater::history(&project, name)?;
             show(json!({"name": name, "batches": entries}), display::history(&entries, &project));
         }
-        Command::Schema => print_json(&headwater::json_schema()),
+        Command::Schema { kind, output, indent } => {
+            let schema = headwater::json_schema(match kind {
+                SchemaKind::Project => FileKind::Project,
+                SchemaKind::Pipeline => FileKind::Pipeline,
+                SchemaKind::Workflow => FileKind::Workflow,
+            });
+            let (mut text, spaces) = (Vec::new(), vec![b' '; usize::from(*indent)]);
+            let mut writer = serde_json::Serializer::with_formatter(
+                &mut text,
+                serde_json::ser::PrettyFormatter::with_indent(&spaces),
+            );
+            schema.serialize(&mut writer).map_err(Error::system)?;
+            emit(&(String::from_utf8_lossy(&text) + "\n"), output.as_deref())?;
+        }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn conclude(report: &RunReport, show: impl Fn(serde_json::Value, String)) -> ExitCode {
-    for entity in &report.entities {
-        let messages = entity
-            .warnings
-            .iter()
-            .map(|each| ("warning", each))
-            .chain(entity.errors.iter().map(|each| ("error", each)));
-        messages
-            .for_each(|(level, message)| eprintln!("{level}: {}: {}", entity.name, printable(&message.to_string())));
-    }
-    let mut json = json!(report);
-    json["ok"] = report.succeeded().into();
-    show(json, display::run(report));
-    exit_code(report.entities.iter().flat_map(|entity| &entity.errors))
 }

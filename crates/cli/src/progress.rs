@@ -3,14 +3,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use headwater::{EntityReport, Observer};
+use headwater::Observer;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
 /// A shorter run shows no bar.
 const QUIET_TIME: Duration = Duration::from_millis(300);
 
-/// A bar on a terminal's standard error for each entity that is loading.
+/// A bar on a terminal's standard error for each item that is running.
 pub struct Progress {
     started: Instant,
     all: MultiProgress,
@@ -22,8 +22,14 @@ impl Progress {
         Self { started: Instant::now(), all: MultiProgress::new(), bars: Mutex::default() }
     }
 
-    fn add_bar(&self, entity: &str, has_total: bool) -> ProgressBar {
-        let amount = if has_total { "[{bar:30}] {decimal_bytes}/{decimal_total_bytes}" } else { "{decimal_bytes}" };
+    /// Updates an item's bar, which shows `amount`.
+    fn update(&self, name: &str, amount: &str, update: impl FnOnce(&ProgressBar)) {
+        if self.started.elapsed() >= QUIET_TIME {
+            update(self.bars.lock().entry(name.to_owned()).or_insert_with(|| self.add_bar(name, amount)));
+        }
+    }
+
+    fn add_bar(&self, entity: &str, amount: &str) -> ProgressBar {
         let style = ProgressStyle::with_template(&format!("{{spinner}} {{prefix}} {amount} {{elapsed}} {{msg}}"));
         let bar = self.all.add(
             ProgressBar::no_length()
@@ -37,21 +43,24 @@ impl Progress {
 
 impl Observer for Progress {
     fn progress(&self, entity: &str, done: u64, total: u64) {
-        if self.started.elapsed() >= QUIET_TIME {
-            let mut bars = self.bars.lock();
-            let bar = bars.entry(entity.to_owned()).or_insert_with(|| self.add_bar(entity, total > 0));
+        let amount = if total > 0 { "[{bar:30}] {decimal_bytes}/{decimal_total_bytes}" } else { "{decimal_bytes}" };
+        self.update(entity, amount, |bar| {
             bar.set_length(total);
             bar.set_position(done);
             bar.set_message(if done >= total && total > 0 { "writing tables" } else { "reading" });
-        }
+        });
+    }
+
+    fn rows(&self, name: &str, rows: u64) {
+        self.update(name, "{human_pos} rows", |bar| bar.set_position(rows));
     }
 
     fn waiting(&self, entity: &str) {
         self.all.suspend(|| eprintln!("{entity}: waiting for another run to finish"));
     }
 
-    fn finished(&self, report: &EntityReport) {
-        if let Some(bar) = self.bars.lock().remove(&report.name) {
+    fn finished(&self, name: &str) {
+        if let Some(bar) = self.bars.lock().remove(name) {
             bar.finish_and_clear();
         }
     }

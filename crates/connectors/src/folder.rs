@@ -60,7 +60,7 @@ impl SourceFile {
     }
 }
 
-fn is_passed_over(name: &str) -> bool {
+pub(crate) fn is_passed_over(name: &str) -> bool {
     let name = name.to_lowercase();
     name.starts_with('.')
         || name.starts_with("~$")

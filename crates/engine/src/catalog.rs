@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use deltalake_core::{DeltaTable, delta_datafusion::DeltaCdfTableProvider};
-use headwater_lake::{Lake, Zone, block_on};
+use headwater_lake::{Lake, Table, Zone, block_on};
 use headwater_spec::{Context, Error, Project, Result, names};
 
 use crate::feed::Feed;
@@ -24,17 +24,48 @@ pub enum View {
     Changes(Moment, Option<Moment>),
 }
 
+#[derive(Clone, Copy)]
 pub struct Catalog<'a> {
     pub project: &'a Project,
     pub lake: &'a Lake,
 }
 
 /// SQL names match in any letter case, and `_` stands for `-`.
-fn same_name(a: &str, b: &str) -> bool {
+pub fn same_name(a: &str, b: &str) -> bool {
     a.to_lowercase().replace('-', "_") == b.to_lowercase().replace('-', "_")
 }
 
+pub fn no_project() -> Error {
+    Error::definition("a table of the lake is named, but there is no project")
+        .remedy("run it in a folder with a headwater.yaml")
+}
+
+pub(crate) fn is_sensitive(field: &arrow::datatypes::Field) -> bool {
+    field.metadata().contains_key("headwater.sensitive") && !field.metadata().contains_key("headwater.mask")
+}
+
+pub(crate) fn delta_provider(table: Table) -> Result<Arc<dyn TableProvider>> {
+    let folder = table.folder().display().to_string();
+    table.version().ok_or_else(|| Error::data("there is no Delta table here").in_file(&folder))?;
+    Ok(Arc::new(block_on(table.into_delta().table_provider().build()).context(format_args!("read {folder}"))?))
+}
+
 impl Catalog<'_> {
+    /// The zone and the name in `zone.table`. With no zone it is silver.
+    pub fn split<'n>(&self, name: &'n str) -> Result<(Zone, &'n str)> {
+        let (schema, table) = name.split_once('.').unwrap_or(("silver", name));
+        let zone = self.zone(schema).ok_or_else(|| {
+            Error::definition(format!("there is no zone `{schema}`"))
+                .remedy(names::suggest(schema, Zone::WITH_TABLES.map(Zone::name)))
+        })?;
+        Ok((zone, table))
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
+        let (zone, name) = self.split(name)?;
+        self.provider(zone, &self.find(zone, name)?, View::Latest)
+    }
+
     pub fn zone(&self, schema: &str) -> Option<Zone> {
         let project = &self.project.name;
         let aliases = [
@@ -64,9 +95,13 @@ impl Catalog<'_> {
         })
     }
 
-    pub fn provider(&self, zone: Zone, name: &str, view: View) -> Result<Arc<dyn TableProvider>> {
+    pub(crate) fn provider(&self, zone: Zone, name: &str, view: View) -> Result<Arc<dyn TableProvider>> {
         let failed = format!("read {}.{name}", zone.name());
-        let mut table = self.lake.table(zone, name)?.into_delta();
+        let stored = self.lake.table(zone, name)?;
+        if matches!(view, View::Latest) {
+            return delta_provider(stored);
+        }
+        let mut table = stored.into_delta();
         let latest = table.version().unwrap_or(0);
         match view {
             View::Latest => {}

@@ -1,12 +1,27 @@
-//! SQL: queries over the lake, and the expressions of substitutions.
+//! SQL: queries over the lake, the expressions of substitutions, and the plans of transforms and checks.
 
 mod catalog;
-mod expression;
+mod check;
+mod dialect;
 mod feed;
+mod frame;
 mod lexer;
 mod output;
 mod query;
+mod rows;
+mod scan;
+mod session;
+mod substitution;
+mod transform;
+mod validate;
 
-pub use expression::Expression;
-pub use output::{Format, Lines, write_rows};
-pub use query::{Rows, query};
+pub use catalog::{Catalog, no_project, same_name};
+pub use check::{CheckResult, Checks};
+pub use frame::{Frame, Opened, Planner, common_type, parse_type};
+pub use output::{Format, write_rows};
+pub use query::{names_lake_tables, query, tables_in};
+pub use rows::Rows;
+pub use scan::{Batches, Job, Jobs, Readable};
+pub use session::{Memory, is_out_of_memory};
+pub use substitution::Expression;
+pub use validate::check_pipeline;

@@ -1,20 +1,18 @@
-//! Rows as a table for people, or as CSV, JSON lines or Parquet.
+//! A query's rows as a table for people, or as CSV, JSON lines or Parquet.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use arrow::{
-    array::{Array, RecordBatch, StringArray},
-    datatypes::{FieldRef, SchemaRef},
-    error::ArrowError,
-    json::writer::{EncoderOptions, make_encoder},
-    util::{
-        display::{ArrayFormatter, FormatOptions},
-        pretty::pretty_format_batches_with_schema,
-    },
+    array::{RecordBatch, StringArray},
+    datatypes::SchemaRef,
+    util::pretty::pretty_format_batches_with_schema,
 };
-use headwater_formats::write_json_string;
+use headwater_formats::{Lines, spell};
+use headwater_rows::{Encoding, RowWriter};
 use headwater_spec::{Context, Result};
-use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
 
 const WRITE: &str = "write the result";
 /// A table is laid out this many rows at a time.
@@ -30,48 +28,21 @@ pub enum Format {
 
 pub fn write_rows(
     schema: SchemaRef,
-    batches: impl Iterator<Item = Result<RecordBatch>>,
+    mut batches: impl Iterator<Item = Result<RecordBatch>>,
     format: Format,
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
-    match format {
-        Format::Table => write_table(&schema, batches, out)?,
-        Format::Parquet => {
-            let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-            let mut writer = ArrowWriter::try_new(&mut *out, schema, Some(properties)).context(WRITE)?;
-            for batch in batches {
-                writer.write(&batch?).context(WRITE)?;
-            }
-            writer.close().context(WRITE)?;
-        }
+    let encoding = match format {
+        Format::Table => return write_table(&schema, batches, out),
+        Format::Parquet => Encoding::PARQUET,
         Format::Csv | Format::Json => {
-            let lines = Lines { delimiter: (format == Format::Csv).then_some(b','), end: "\n" };
-            out.write_all(&lines.header(schema.fields())).context(WRITE)?;
-            for batch in batches {
-                out.write_all(&lines.rows(&batch?)?).context(WRITE)?;
-            }
+            let lines = Lines { delimiter: (format == Format::Csv).then_some(b','), end: "\n", has_sql_times: false };
+            Encoding::Text { lines, has_header: true, codec: None }
         }
-    }
-    out.flush().context(WRITE)
-}
-
-/// Each column's values as text.
-fn spell(batch: &RecordBatch) -> Result<Vec<StringArray>, ArrowError> {
-    let column = |array: &dyn Array| {
-        let (formatter, nulls) =
-            (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, array.logical_nulls());
-        let mut texts = arrow::array::StringBuilder::new();
-        for row in 0..array.len() {
-            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                texts.append_null();
-            } else {
-                formatter.value(row).write(&mut texts)?;
-                texts.append_value("");
-            }
-        }
-        Ok(texts.finish())
     };
-    batch.columns().iter().map(|array| column(array)).collect()
+    let mut writer = RowWriter::new(out, schema.fields().to_vec(), encoding)?;
+    batches.try_for_each(|batch| writer.write(batch?))?;
+    writer.finish(|out| out.flush().context(WRITE)).map(drop)
 }
 
 /// Control characters are escaped, so that a value cannot command the terminal.
@@ -85,21 +56,19 @@ fn write_table(
     out: &mut dyn Write,
 ) -> Result<()> {
     let as_text = |batch: &RecordBatch| {
-        let columns = spell(batch).context(WRITE)?.into_iter().map(|texts| {
-            std::sync::Arc::new(StringArray::from_iter_values(
-                texts.iter().map(|text| printable(text.unwrap_or("NULL"))),
-            )) as _
-        });
-        headwater_rows::batch(
-            batch.num_rows(),
-            schema.fields().iter().map(|field| printable(field.name())).zip(columns),
-        )
+        let column = |(name, array)| {
+            let texts = spell(&array, false)?;
+            let shown = StringArray::from_iter_values(texts.iter().map(|text| printable(text.unwrap_or("NULL"))));
+            Ok((printable(name), Arc::new(shown) as _))
+        };
+        headwater_rows::batch(batch.num_rows(), headwater_rows::columns(batch).map(column).collect::<Result<Vec<_>>>()?)
     };
     let header = as_text(&RecordBatch::new_empty(schema.clone()))?.schema();
     let mut print = |page: &[RecordBatch]| {
         pretty_format_batches_with_schema(header.clone(), page)
             .map_err(io::Error::other)
             .and_then(|table| writeln!(out, "{table}"))
+            .and_then(|()| out.flush())
             .context(WRITE)
     };
     let mut page = Vec::new();
@@ -110,88 +79,4 @@ fn write_table(
         page.push(as_text(&batch?)?);
     }
     print(&page)
-}
-
-/// Rows as lines of CSV or JSON.
-#[derive(Clone, Copy)]
-pub struct Lines {
-    /// Absent for JSON.
-    pub delimiter: Option<u8>,
-    pub end: &'static str,
-}
-
-impl Lines {
-    pub fn header(self, fields: &[FieldRef]) -> Vec<u8> {
-        let mut out = Vec::new();
-        self.delimiter.into_iter().for_each(|delimiter| {
-            csv_line(fields.iter().map(|field| Some(field.name().as_str())), delimiter, self.end, &mut out)
-        });
-        out
-    }
-
-    pub fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let mut out = Vec::new();
-        let Some(delimiter) = self.delimiter else {
-            return json_lines(batch, self.end, &mut out).context(WRITE).map(|()| out);
-        };
-        let columns = spell(batch).context(WRITE)?;
-        for row in 0..batch.num_rows() {
-            csv_line(
-                columns.iter().map(|texts| texts.is_valid(row).then(|| texts.value(row))),
-                delimiter,
-                self.end,
-                &mut out,
-            );
-        }
-        Ok(out)
-    }
-}
-
-/// Null is an empty field, and blank text is quoted, as Headwater reads them.
-fn csv_line<'a>(fields: impl Iterator<Item = Option<&'a str>>, delimiter: u8, end: &str, out: &mut Vec<u8>) {
-    for (position, field) in fields.enumerate() {
-        out.extend((position > 0).then_some(delimiter));
-        match field {
-            Some(text) if text.trim().is_empty() || text.contains([char::from(delimiter), '"', '\n', '\r']) => {
-                out.extend(format!("\"{}\"", text.replace('"', "\"\"")).as_bytes())
-            }
-            _ => out.extend(field.unwrap_or("").as_bytes()),
-        }
-    }
-    out.extend(end.as_bytes());
-}
-
-fn json_lines(batch: &RecordBatch, end: &str, out: &mut Vec<u8>) -> Result<(), ArrowError> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let fields = batch.schema_ref().fields();
-    let mut encoders = fields
-        .iter()
-        .zip(batch.columns())
-        .map(|(field, array)| make_encoder(field, array, &options))
-        .collect::<Result<Vec<_>, _>>()?;
-    for row in 0..batch.num_rows() {
-        out.push(b'{');
-        for (position, (field, encoder)) in fields.iter().zip(&mut encoders).enumerate() {
-            out.extend((position > 0).then_some(b','));
-            write_json_string(field.name().as_bytes(), out);
-            out.push(b':');
-            let start = out.len();
-            if encoder.is_null(row) {
-                out.extend(b"null");
-                continue;
-            }
-            encoder.encode(row, out);
-            // JSON has no NaN or infinity, and the library would write null for them.
-            if field.data_type().is_floating() && out[start..] == *b"null" {
-                out.truncate(start);
-                write_json_string(
-                    arrow::util::display::array_value_to_string(batch.column(position), row)?.as_bytes(),
-                    out,
-                );
-            }
-        }
-        out.push(b'}');
-        out.extend(end.as_bytes());
-    }
-    Ok(())
 }

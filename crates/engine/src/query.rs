@@ -3,105 +3,150 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use arrow::{
-    array::RecordBatch,
-    datatypes::{Schema, SchemaRef},
-};
 use datafusion::{
     catalog::MemorySchemaProvider,
     common::{Column, TableReference},
-    error::DataFusionError,
-    execution::{SendableRecordBatchStream, context::SQLOptions},
-    prelude::{DataFrame, Expr, SessionConfig, SessionContext},
+    datasource::ViewTable,
+    execution::context::SQLOptions,
+    logical_expr::{LogicalPlan, LogicalPlanBuilder},
+    prelude::{Expr, SessionContext},
+    sql::parser::Statement,
 };
-use deltalake_core::delta_datafusion::planner::DeltaPlanner;
-use futures::StreamExt;
-use headwater_lake::{Lake, Zone, block_on};
-use headwater_spec::{Error, Project, Result, parse_time};
+use headwater_lake::{Zone, block_on};
+use headwater_spec::{Error, Result, parse_time};
 
 use crate::{
-    catalog::{Catalog, Moment, View},
+    Frame, Memory, Rows,
+    catalog::{self, Catalog, Moment, View},
+    dialect, is_out_of_memory,
     lexer::{Kind, Token, tokens},
+    session::{failed, session},
 };
 
-/// A query's result, read as it is iterated.
-pub struct Rows {
-    schema: SchemaRef,
-    stream: SendableRecordBatchStream,
-}
-
-impl Rows {
-    pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+/// Runs one read-only statement over a project's lake.
+pub fn query(catalog: Catalog, sql: &str, memory: Memory) -> Result<Rows> {
+    let mut query = Query::new(Some(catalog), memory)?;
+    let (mut plan, names) = query.plan(sql)?;
+    let version = plan.schema().qualified_field_with_unqualified_name("_commit_version").map(Column::from);
+    if let Some(version) = version.ok().filter(|_| !tokens(sql).iter().any(|token| token.is("order"))) {
+        plan = LogicalPlanBuilder::from(plan)
+            .sort_by([Expr::Column(version)])
+            .and_then(|plan| plan.build())
+            .map_err(failed)?;
+    }
+    let mut rows = Rows::run(&query.session.state(), &plan, &names, false)?;
+    match rows.fill() {
+        Err(error) if is_out_of_memory(&error) && !memory.is_frugal => {
+            drop(rows);
+            self::query(catalog, sql, memory.frugal())
+        }
+        started => started.map(|()| rows),
     }
 }
 
-impl Iterator for Rows {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let batch = block_on(self.stream.next())?.map_err(failed);
-        Some(
-            batch
-                .and_then(|batch| RecordBatch::try_new(self.schema(), batch.columns().to_vec()).map_err(Error::system)),
-        )
-    }
-}
-
-/// A query that cannot be planned is the user's to correct; one that fails while running is not.
-pub(crate) fn failed(cause: DataFusionError) -> Error {
-    let cause = cause.find_root();
-    let message = cause.strip_backtrace();
-    let message = message.split("\nThis issue was likely").next().unwrap_or("");
-    match cause {
-        DataFusionError::SQL(..)
-        | DataFusionError::Plan(_)
-        | DataFusionError::SchemaError(..)
-        | DataFusionError::NotImplemented(_) => Error::definition(message),
-        _ => Error::data(message),
-    }
-}
-
-pub(crate) fn session() -> SessionContext {
-    let mut config = SessionConfig::new().with_default_catalog_and_schema("lake", "silver");
-    config.options_mut().sql_parser.enable_ident_normalization = false;
-    let state = datafusion::execution::SessionStateBuilder::new().with_config(config).with_default_features();
-    SessionContext::new_with_state(state.with_query_planner(DeltaPlanner::new()).build())
-}
-
-/// Runs one read-only statement over the project's lake.
-pub fn query(project: &Project, lake: &Lake, sql: &str) -> Result<Rows> {
-    let mut planner =
-        Planner { catalog: Catalog { project, lake }, session: session(), spellings: HashMap::new(), views: 0 };
+/// The tables of the lake that a query may name. A word with no zone before it counts as a table of silver.
+pub fn tables_in(catalog: Catalog, sql: &str) -> Vec<(Zone, String)> {
     let tokens = tokens(sql);
-    let sql = planner.rewrite(&tokens)?;
-    planner.register_unqualified(&sql)?;
-    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let mut frame = block_on(planner.session.sql_with_options(&sql, read_only)).map_err(failed)?;
-    let version = frame.schema().qualified_field_with_unqualified_name("_commit_version").map(Column::from);
-    if let Some(version) = version.ok().filter(|_| !tokens.iter().any(|token| token.is("order"))) {
-        frame = frame.sort_by(vec![Expr::Column(version)]).map_err(failed)?;
-    }
-    let stream = block_on(frame.execute_stream()).map_err(failed)?;
-    let aliases = tokens.windows(2).filter(|pair| pair[0].is("as") && pair[1].is_name()).map(|pair| pair[1].value());
-    planner.spellings.extend(aliases.map(|alias| (alias.to_lowercase(), alias)));
-    let schema = stream.schema();
-    let fields = schema
-        .fields()
-        .iter()
-        .map(|field| field.as_ref().clone().with_name(planner.spellings.get(field.name()).unwrap_or(field.name())));
-    Ok(Rows { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), stream })
+    let table = |position: usize| {
+        let (first, dot) = hyphenated(&tokens[position..]);
+        let dot = position + dot;
+        let follows = |words: &[&str]| position > 0 && words.iter().any(|word| tokens[position - 1].is(word));
+        match tokens.get(dot) {
+            Some(next) if next.is(".") => Some((catalog.zone(&first)?, hyphenated(&tokens[dot + 1..]).0)),
+            _ if position > 1 && tokens[position - 2].is("table_changes") => {
+                catalog.split(&first).ok().map(|(zone, name)| (zone, name.to_owned()))
+            }
+            _ => follows(&["from", "join"]).then_some((Zone::Silver, first)),
+        }
+    };
+    (0..tokens.len()).filter_map(table).collect()
 }
 
-struct Planner<'a> {
-    catalog: Catalog<'a>,
+/// Whether a query reads from a name with a zone before it, or from the change feed.
+pub fn names_lake_tables(sql: &str) -> bool {
+    let names_table = |three: &[Token]| {
+        (three[0].is("from") || three[0].is("join"))
+            && (three[2].is(".") || three[2].is("-") || three[1].is("table_changes"))
+    };
+    tokens(sql).windows(3).any(names_table)
+}
+
+/// The query, unless it has spellings that only [`Query`] can make the parser take.
+pub(crate) fn parsable(sql: &str) -> Option<String> {
+    let tokens = tokens(sql);
+    let is_special = |pair: &[Token]| {
+        let names_zone = pair[0].written.starts_with(|c: char| c.is_ascii_digit()) && pair[0].written.contains('_');
+        names_zone || (pair[0].is("as") && pair[1].is("of")) || (pair[1].is("-") && pair[0].after.is_empty())
+    };
+    (!tokens.windows(2).any(is_special)).then(|| sql.to_owned())
+}
+
+pub(crate) struct Query<'a> {
+    catalog: Option<Catalog<'a>>,
     session: SessionContext,
     /// How each lower-case column name is spelt in its table.
     spellings: HashMap<String, String>,
     views: usize,
+    /// It reads a table with sensitive columns.
+    pub is_private: bool,
 }
 
-impl Planner<'_> {
+impl<'a> Query<'a> {
+    pub fn new(catalog: Option<Catalog<'a>>, memory: Memory) -> Result<Self> {
+        let session = SessionContext::new_with_state(session(memory)?);
+        Ok(Self { catalog, session, spellings: HashMap::new(), views: 0, is_private: false })
+    }
+
+    /// The plan, and the names of its columns.
+    pub fn plan(&mut self, sql: &str) -> Result<(LogicalPlan, Vec<String>)> {
+        dialect::check_length(sql)?;
+        let tokens = tokens(sql);
+        let sql = self.rewrite(&tokens)?;
+        let state = self.session.state();
+        let mut statement = state.sql_to_statement(&sql, &state.config_options().sql_parser.dialect).map_err(failed)?;
+        let references = state.resolve_table_references(&statement).map_err(failed)?;
+        let unknown: Vec<Error> =
+            references.iter().filter_map(|reference| self.register_unqualified(reference).err()).collect();
+        let mut inner = &mut statement;
+        while let Statement::Explain(explained) = inner {
+            inner = &mut explained.statement;
+        }
+        if let Statement::Statement(inner) = inner {
+            dialect::translate(inner);
+        }
+        let plan = block_on(state.statement_to_plan(statement))
+            .map_err(|cause| unknown.into_iter().next().unwrap_or(failed(cause)))?;
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        read_only.verify_plan(&plan).map_err(failed)?;
+        let aliases =
+            tokens.windows(2).filter(|pair| pair[0].is("as") && pair[1].is_name()).map(|pair| pair[1].value());
+        self.spellings.extend(aliases.map(|alias| (alias.to_lowercase(), alias)));
+        let names =
+            plan.schema().fields().iter().map(|field| self.spellings.get(field.name()).unwrap_or(field.name()).clone());
+        let names = names.collect();
+        Ok((plan, names))
+    }
+
+    pub fn add_frame(&mut self, name: &str, frame: Frame) -> Result<()> {
+        let columns = frame.columns.iter().map(|column| (column.name.clone(), column.value())).collect();
+        self.add_view(TableReference::bare(name.to_lowercase()), frame.plan, columns)
+    }
+
+    fn add_view(&mut self, reference: TableReference, plan: LogicalPlan, columns: Vec<(String, Expr)>) -> Result<()> {
+        let lowered = columns.into_iter().map(|(name, value)| {
+            let lower = name.to_lowercase();
+            self.spellings.entry(lower.clone()).or_insert(name);
+            value.alias(lower)
+        });
+        let plan =
+            LogicalPlanBuilder::from(plan).project(lowered).and_then(LogicalPlanBuilder::build).map_err(failed)?;
+        self.session.register_table(reference, Arc::new(ViewTable::new(plan, None))).map(drop).map_err(failed)
+    }
+
+    fn catalog(&self) -> Result<Catalog<'a>> {
+        self.catalog.ok_or_else(catalog::no_project)
+    }
+
     /// The query with names in lower case, and with the lake's tables registered under names that the engine can parse.
     fn rewrite(&mut self, tokens: &[Token]) -> Result<String> {
         let mut sql = String::new();
@@ -129,12 +174,15 @@ impl Planner<'_> {
     /// `zone.table`, with any `VERSION AS OF` or `TIMESTAMP AS OF`, and the number of its tokens.
     fn table(&mut self, tokens: &[Token], must_be_table: bool) -> Result<Option<(String, usize)>> {
         let (schema, dot) = hyphenated(tokens);
-        let Some(zone) = self.catalog.zone(&schema).filter(|_| tokens.get(dot).is_some_and(|token| token.is(".")))
+        let Some(zone) = self
+            .catalog
+            .and_then(|catalog| catalog.zone(&schema))
+            .filter(|_| tokens.get(dot).is_some_and(|token| token.is(".")))
         else {
             return Ok(None);
         };
         let (name, length) = hyphenated(&tokens[dot + 1..]);
-        let name = match self.catalog.find(zone, &name) {
+        let name = match self.catalog()?.find(zone, &name) {
             Ok(name) => name,
             Err(error) if must_be_table => return Err(error),
             // It is a column of a table whose alias is the name of a zone.
@@ -167,20 +215,16 @@ impl Planner<'_> {
             _ => return Err(usage()),
         };
         let table = table.value();
-        let (schema, name) = table.split_once('.').unwrap_or(("silver", &table));
-        let zone = self
-            .catalog
-            .zone(schema)
-            .ok_or_else(|| Error::data(format!("there is no zone `{schema}`")).remedy("use silver"))?;
+        let (zone, name) = self.catalog()?.split(&table)?;
         let view = View::Changes(self.moment(from)?, to.map(|to| self.moment(to)).transpose()?);
-        Ok((self.register(zone, &self.catalog.find(zone, name)?, view)?, close + 1))
+        Ok((self.register(zone, &self.catalog()?.find(zone, name)?, view)?, close + 1))
     }
 
     fn moment(&self, token: &Token) -> Result<Moment> {
         match token.value().parse() {
             Ok(version) => Ok(Moment::Version(version)),
             Err(_) if token.kind == Kind::Text => {
-                parse_time(&token.value(), self.catalog.project.timezone).map(Moment::Time)
+                parse_time(&token.value(), self.catalog()?.project.timezone).map(Moment::Time)
             }
             Err(_) => Err(Error::definition(format!("`{}` is neither a version nor a time in quotes", token.written))),
         }
@@ -201,30 +245,29 @@ impl Planner<'_> {
         }
         let reference = TableReference::partial(schema.as_str(), table.as_str());
         if !self.session.table_exist(reference.clone()).map_err(failed)? {
-            let frame: DataFrame = self.session.read_table(self.catalog.provider(zone, name, view)?).map_err(failed)?;
-            let columns = frame.schema().columns();
-            for column in &columns {
-                self.spellings.entry(column.name.to_lowercase()).or_insert_with(|| column.name.clone());
-            }
-            let lowered: Vec<Expr> =
-                columns.iter().map(|column| Expr::Column(column.clone()).alias(column.name.to_lowercase())).collect();
-            self.session
-                .register_table(reference, frame.select(lowered).map_err(failed)?.into_view())
-                .map_err(failed)?;
+            let provider = self.catalog()?.provider(zone, name, view)?;
+            self.is_private |= provider.schema().fields().iter().any(|field| catalog::is_sensitive(field));
+            let plan = self.session.read_table(provider).map_err(failed)?.into_unoptimized_plan();
+            let columns = plan.schema().columns().into_iter().map(|column| (column.name.clone(), Expr::Column(column)));
+            let columns = columns.collect();
+            self.add_view(reference, plan, columns)?;
         }
         Ok(format!("{schema}.\"{table}\""))
     }
 
     /// A table with no zone before it is in silver.
-    fn register_unqualified(&mut self, sql: &str) -> Result<()> {
-        let state = self.session.state();
-        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).map_err(failed)?;
-        for reference in state.resolve_table_references(&statement).map_err(failed)? {
-            if let (None, Ok(name)) = (reference.schema(), self.catalog.find(Zone::Silver, reference.table())) {
-                self.register(Zone::Silver, &name, View::Latest)?;
-            }
+    fn register_unqualified(&mut self, reference: &TableReference) -> Result<()> {
+        let is_function = self.session.state().table_functions().contains_key(reference.table());
+        if is_function || self.session.table_exist(reference.clone()).unwrap_or(false) {
+            return Ok(());
         }
-        Ok(())
+        let catalog = self.catalog.ok_or_else(|| {
+            Error::definition(format!("there is no table `{reference}`"))
+                .remedy("the rows so far are `input`, and the others are named as under `sources`")
+        })?;
+        let name = reference.to_string();
+        let (zone, name) = catalog.split(&name)?;
+        self.register(zone, &catalog.find(zone, name)?, View::Latest).map(drop)
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) fn rows_per_block(width: usize) -> usize {
 }
 
 /// A value as messages show it.
-pub(crate) fn quoted(text: &[u8]) -> String {
+pub fn quoted(text: &[u8]) -> String {
     const SHOWN: usize = 60;
     let text = String::from_utf8_lossy(&text[..text.len().min(4 * SHOWN + 4)]);
     let mut shown: String = text

@@ -6,10 +6,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use headwater_spec::{Error, FileType, ReadOptions, Result};
+use headwater_spec::{Error, FileType, ReadOptions, Result, pipeline::Codec};
 
 use crate::{
-    Layout,
+    Layout, Lines,
     block::Emit,
     csv::CsvFile,
     json::JsonFile,
@@ -23,7 +23,7 @@ use crate::{
 /// One file of a batch.
 pub struct Input<'a> {
     /// How messages name the file. Its extensions give the format and the packing.
-    pub name: &'a str,
+    pub name: String,
     /// The file's bytes. An error made with `io::Error::other` from an [`Error`] is passed on as it is.
     pub bytes: Box<dyn Read + Send + 'a>,
     pub size: u64,
@@ -52,6 +52,10 @@ pub(crate) trait Splitter: Send {
     fn text_length(&self) -> Option<u64> {
         None
     }
+
+    fn lines(&self) -> Option<Lines> {
+        None
+    }
 }
 
 /// The part of reading a format that any thread can do.
@@ -65,21 +69,19 @@ pub fn file_type(name: &str, read: &ReadOptions) -> Option<FileType> {
 }
 
 pub fn is_packed(name: &str) -> bool {
-    packing(name).1 != Packing::None
+    packing_of(name).is_some()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Packing {
-    None,
-    Gzip,
-    Zstd,
+/// The compression that a file's extension names.
+pub fn packing_of(name: &str) -> Option<Codec> {
+    packing(name).1
 }
 
-fn packing(name: &str) -> (&str, Packing) {
+fn packing(name: &str) -> (&str, Option<Codec>) {
     match name.rsplit_once('.').map(|(stem, extension)| (stem, extension.to_lowercase())) {
-        Some((stem, extension)) if extension == "gz" || extension == "gzip" => (stem, Packing::Gzip),
-        Some((stem, extension)) if extension == "zst" || extension == "zstd" => (stem, Packing::Zstd),
-        _ => (name, Packing::None),
+        Some((stem, extension)) if extension == "gz" || extension == "gzip" => (stem, Some(Codec::Gzip)),
+        Some((stem, extension)) if extension == "zst" || extension == "zstd" => (stem, Some(Codec::Zstd)),
+        _ => (name, None),
     }
 }
 
@@ -92,20 +94,21 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// `index` is the file's position in its batch.
     pub fn open(input: Input<'a>, index: usize, layout: &Layout) -> Result<Self> {
-        let name = input.name.to_owned();
+        let name = input.name.clone();
         let splitter = Self::splitter(input, index, layout).map_err(|error| error.in_file(&name))?;
         Ok(Self { name, splitter, chunks: 0 })
     }
 
     fn splitter(input: Input<'a>, index: usize, layout: &Layout) -> Result<Box<dyn Splitter + 'a>> {
         let Input { name, bytes, size, file, resume_at, chunk_bytes } = input;
+        let name = name.as_str();
         let opening = Opening { layout, index, name, resume_at, chunk_bytes };
         let packing = packing(name).1;
         let limited = |inner| Box::new(Unpacked { inner, packed: size, unpacked: 0 });
         let mut bytes: Box<dyn Read + Send> = match packing {
-            Packing::None => bytes,
-            Packing::Gzip => limited(Box::new(flate2::read::MultiGzDecoder::new(bytes))),
-            Packing::Zstd => limited(Box::new(zstd::Decoder::new(bytes).map_err(read_error)?)),
+            None => bytes,
+            Some(Codec::Gzip) => limited(Box::new(flate2::read::MultiGzDecoder::new(bytes))),
+            Some(_) => limited(Box::new(zstd::Decoder::new(bytes).map_err(read_error)?)),
         };
         let charset = layout.read.charset.map(|charset| charset.0);
         let format = file_type(name, &layout.read).ok_or_else(|| {
@@ -119,7 +122,7 @@ impl<'a> Reader<'a> {
                 opening,
             )?),
             (FileType::Xlsx, _) => Box::new(XlsxFile::open(in_memory(&mut bytes)?, opening)?),
-            (FileType::Parquet, Some(file)) if packing == Packing::None => {
+            (FileType::Parquet, Some(file)) if packing.is_none() => {
                 Box::new(ParquetFile::open(SharedFile::new(file).map_err(read_error)?, opening)?)
             }
             (FileType::Parquet, _) => Box::new(ParquetFile::open(in_memory(&mut bytes)?, opening)?),
@@ -130,6 +133,11 @@ impl<'a> Reader<'a> {
         let decoder = self.splitter.next_chunk(layout).map_err(|error| error.in_file(&self.name))?;
         self.chunks += 1;
         Ok(decoder.map(|decoder| Chunk { decoder, index: self.chunks - 1, name: self.name.clone() }))
+    }
+
+    /// How more rows would be written, for a CSV file in UTF-8.
+    pub fn lines(&self) -> Option<Lines> {
+        self.splitter.lines()
     }
 
     /// After the last chunk: the value for [`Input::resume_at`] if the file later grows.

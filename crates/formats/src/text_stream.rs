@@ -73,6 +73,10 @@ impl<'a> TextStream<'a> {
         self.ended
     }
 
+    pub fn is_utf8(&self) -> bool {
+        self.decoder.is_none()
+    }
+
     pub fn line(&self) -> u64 {
         self.line
     }

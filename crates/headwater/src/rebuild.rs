@@ -7,7 +7,7 @@ use headwater_spec::{Entity, Error, ErrorKind, Project, Result};
 use crate::{
     EntityReport, Observer, RunReport,
     load::{Loader, Replay, Request, extract_name},
-    run::{record_run, timed},
+    slots::{record_run, timed},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ pub struct RebuildOptions {
 pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer: &dyn Observer) -> Result<RunReport> {
     let entity = project.entity(name)?;
     let lake = Lake::open(project)?;
-    let report = timed(entity, observer, |report| {
+    let report = timed(&entity.name, observer, |report| {
         let home = lake.home(&entity.name)?;
         let _lock = home.lock(|| observer.waiting(&entity.name))?;
         let ledger = home.recover()?;
@@ -54,7 +54,7 @@ pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer
         home.adopt_draft(options.purge)?;
         record_run(&home, report)
     });
-    Ok(RunReport { project: project.name.clone(), dry_run: false, entities: vec![report] })
+    Ok(RunReport { entities: vec![report], ..RunReport::new(project, false) })
 }
 
 fn holds_data(batch: &Batch) -> bool {

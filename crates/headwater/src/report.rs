@@ -7,8 +7,10 @@ use headwater_lake::{
     Zone,
     manifest::{Batch, Counts},
 };
-use headwater_spec::Error;
+use headwater_spec::{Error, Project};
 use serde::Serialize;
+
+use crate::pipeline::PipelineReport;
 
 /// Hears how a run is going. Its methods are called from any thread.
 pub trait Observer: Sync {
@@ -18,7 +20,10 @@ pub trait Observer: Sync {
     /// Another run is loading the entity, and this one waits for it.
     fn waiting(&self, _entity: &str) {}
 
-    fn finished(&self, _report: &EntityReport) {}
+    /// A pipeline has given this many rows.
+    fn rows(&self, _name: &str, _rows: u64) {}
+
+    fn finished(&self, _name: &str) {}
 }
 
 impl Observer for () {}
@@ -28,11 +33,17 @@ pub struct RunReport {
     pub project: String,
     pub dry_run: bool,
     pub entities: Vec<EntityReport>,
+    pub pipelines: Vec<PipelineReport>,
 }
 
 impl RunReport {
+    pub(crate) fn new(project: &Project, dry_run: bool) -> Self {
+        Self { project: project.name.clone(), dry_run, entities: Vec::new(), pipelines: Vec::new() }
+    }
+
     pub fn succeeded(&self) -> bool {
         self.entities.iter().all(|entity| entity.status != Outcome::Failed)
+            && self.pipelines.iter().all(|pipeline| pipeline.errors.is_empty())
     }
 }
 

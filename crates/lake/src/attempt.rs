@@ -6,6 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use deltalake_core::kernel::transaction::CommitProperties;
 use headwater_rows::parallel_map;
 use headwater_spec::{Context, Error, Result};
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Home, Ledger, Table, Zone,
     disk::{self, NewFile},
-    manifest::Batch,
+    manifest::{Batch, TableChange},
 };
 
 /// Tells a later run what an attempt that was killed may have left behind.
@@ -167,6 +168,15 @@ impl Attempt<'_> {
             table.lock().take().map_or(Ok(()), |table| table.commit(change, batch.number))?;
             self.home.remove_stale_indexes(change)
         })?;
+        disk::remove(&self.home.landing())
+    }
+
+    /// Commits a change to one table, which needs no manifest.
+    pub fn commit_alone(mut self, table: Table, change: &TableChange) -> Result<()> {
+        self.sync_folders()?;
+        self.kept = true;
+        table.commit_actions(change.actions.clone(), CommitProperties::default())?;
+        self.home.remove_stale_indexes(change)?;
         disk::remove(&self.home.landing())
     }
 

@@ -1,7 +1,7 @@
 //! Delta tables. delta-rs reads and commits the log; the files and their actions are ours.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +11,7 @@ use chrono::Utc;
 use deltalake_core::{
     DeltaTable, DeltaTableError,
     kernel::{
-        Action, Transaction,
+        Action, Add, Transaction,
         transaction::{CommitBuilder, CommitProperties, TableReference},
     },
     logstore::{StorageConfig, default_logstore},
@@ -23,7 +23,7 @@ use headwater_spec::{Context, DataType, Error, Result};
 use object_store::prefix::PrefixStore;
 use serde_json::{Value, json};
 
-use crate::{Zone, block_on, manifest::TableChange, store::SyncedStore};
+use crate::{block_on, manifest::TableChange, store::SyncedStore};
 
 /// The `txn` application whose version is the number of a table's latest batch.
 const APPLICATION: &str = "headwater";
@@ -35,8 +35,16 @@ pub struct Table {
     delta: DeltaTable,
 }
 
+/// A data file, by its path in the table's folder.
+pub struct NewData {
+    pub path: PathBuf,
+    pub partition_values: HashMap<String, Option<String>>,
+    pub stats: String,
+}
+
 impl Table {
-    pub(crate) fn open(folder: PathBuf) -> Result<Self> {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        let folder = std::path::absolute(folder).map_err(Error::system)?;
         let failed = format!("open the table {}", folder.display());
         let resolved = resolve(&folder);
         let url = url::Url::from_directory_path(&resolved).map_err(|()| "its path is not absolute").context(&failed)?;
@@ -127,7 +135,8 @@ impl Table {
     pub(crate) fn schema_actions(
         &self,
         fields: &[FieldRef],
-        zone: Zone,
+        partitions: &[String],
+        has_feed: bool,
         description: Option<&str>,
     ) -> Result<Vec<Action>> {
         let column = |field: &FieldRef| {
@@ -135,10 +144,11 @@ impl Table {
             json!({"name": field.name(), "type": type_name(field), "nullable": true, "metadata": metadata})
         };
         let schema = json!({"type": "struct", "fields": fields.iter().map(column).collect::<Value>()});
-        if schema == self.schema() {
+        if schema == self.schema()
+            && self.state().is_some_and(|state| state.metadata().partition_columns() == partitions)
+        {
             return Ok(Vec::new());
         }
-        let has_feed = zone == Zone::Silver;
         let (mut metadata, protocol) = match self.state() {
             Some(state) => (json!(state.metadata()), json!(state.protocol())),
             None => (
@@ -147,6 +157,8 @@ impl Table {
             ),
         };
         metadata["schemaString"] = schema.to_string().into();
+        metadata["partitionColumns"] = partitions.into();
+        let has_feed = has_feed || self.has_feed();
         let mut needed = protocol.clone();
         if fields.iter().any(|field| data_type_of(field.data_type()) == DataType::TimestampNtz) {
             add_feature(&mut needed, "timestampNtz", has_feed);
@@ -157,8 +169,7 @@ impl Table {
     }
 
     /// Commits one batch's change. The table is out of date afterwards, so it is consumed.
-    pub(crate) fn commit(mut self, change: &TableChange, batch: u64) -> Result<()> {
-        let failed = format!("commit to {}", self.folder.display());
+    pub(crate) fn commit(self, change: &TableChange, batch: u64) -> Result<()> {
         let removed: Vec<&str> = change
             .actions
             .iter()
@@ -170,12 +181,85 @@ impl Table {
                 return Err(self.changed_by_another_writer("was rewritten while a batch was being committed"));
             }
         }
-        let mode = if removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
         let properties = CommitProperties::default()
-            .with_max_retries(0)
             .with_application_transaction(Transaction::new(APPLICATION, batch as i64))
             .with_metadata([("headwaterBatch".to_owned(), batch.into())]);
-        let commit = CommitBuilder::from(properties).with_actions(change.actions.clone()).build(
+        self.commit_actions(change.actions.clone(), properties)
+    }
+
+    /// The columns, and those of them that partition the table. `None` if it does not exist yet.
+    pub fn layout(&self) -> Option<(Vec<FieldRef>, Vec<String>)> {
+        let state = self.state()?;
+        Some((state.snapshot().arrow_schema().fields().to_vec(), state.metadata().partition_columns().to_vec()))
+    }
+
+    fn setting(&self, key: &str) -> Option<&str> {
+        self.state()?.metadata().configuration().get(key).map(String::as_str)
+    }
+
+    pub(crate) fn has_feed(&self) -> bool {
+        self.setting("delta.enableChangeDataFeed") == Some("true")
+    }
+
+    /// Refuses a table with rules that Headwater would not keep.
+    pub fn check_writable(&self) -> Result<()> {
+        let Some(state) = self.state() else { return Ok(()) };
+        let described = state
+            .metadata()
+            .configuration()
+            .keys()
+            .map(String::as_str)
+            .chain([state.metadata().schema_string().as_str()])
+            .collect::<String>();
+        let marks = [
+            "delta.constraints.",
+            "delta.invariants",
+            "delta.generationExpression",
+            "delta.identity.",
+            "delta.columnMapping.id",
+        ];
+        match marks.iter().any(|mark| described.contains(mark)) {
+            true => Err(Error::definition(
+                "the table has constraints, generated columns or column mapping, so Headwater does not write to it",
+            )
+            .remedy(format!("choose another place than {}", self.folder.display()))),
+            false => Ok(()),
+        }
+    }
+
+    /// Commits files that lie in the table's folder. `layout` gives it other columns and partitions.
+    pub fn commit_files(
+        self,
+        files: Vec<NewData>,
+        removes_all: bool,
+        layout: Option<(&[FieldRef], &[String])>,
+    ) -> Result<()> {
+        let described = layout.map(|(fields, partitions)| self.schema_actions(fields, partitions, false, None));
+        let mut actions = described.transpose()?.unwrap_or_default();
+        let live = self.state().filter(|_| removes_all).into_iter().flat_map(DeltaTableState::log_data);
+        actions.extend(live.map(|file| Action::Remove(file.remove_action(true))));
+        for NewData { path, partition_values, stats } in files {
+            let size =
+                self.folder.join(&path).metadata().context(format_args!("find {}", path.display()))?.len() as i64;
+            let (path, modification_time) = (path.display().to_string(), Utc::now().timestamp_millis());
+            actions.push(Action::Add(Add {
+                path,
+                partition_values,
+                size,
+                modification_time,
+                data_change: true,
+                stats: Some(stats),
+                ..Add::default()
+            }));
+        }
+        if actions.is_empty() { Ok(()) } else { self.commit_actions(actions, CommitProperties::default()) }
+    }
+
+    pub(crate) fn commit_actions(mut self, actions: Vec<Action>, properties: CommitProperties) -> Result<()> {
+        let failed = format!("commit to {}", self.folder.display());
+        let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
+        let mode = if removes { SaveMode::Overwrite } else { SaveMode::Append };
+        let commit = CommitBuilder::from(properties.with_max_retries(0)).with_actions(actions).build(
             self.state().map(|state| state as &dyn TableReference),
             self.delta.log_store(),
             DeltaOperation::Write { mode, partition_by: None, predicate: None },

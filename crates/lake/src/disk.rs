@@ -15,7 +15,7 @@ const ALIGNMENT: usize = 4096;
 const BLOCK_BYTES: usize = 2 << 20;
 
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+    File::open(Path::new(".").join(folder))?.sync_all()
 }
 
 /// Creates a folder and its parents, durably.
@@ -103,6 +103,53 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
         .and_then(|()| sync_folder(target))
         .and_then(|()| sync_folder(source))
         .context(format_args!("move {}", from.display()))
+}
+
+/// Creates a folder if need be, and waits until no other process holds it.
+pub fn lock_folder(folder: &Path) -> Result<File> {
+    let file = create_folder(folder).and_then(|()| File::open(folder));
+    file.and_then(|file| file.lock().map(|()| file)).context(format_args!("lock {}", folder.display()))
+}
+
+/// A hidden folder for files that are not yet in their place. Dropping it removes it.
+pub struct Draft {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Draft {
+    const PREFIX: &str = ".headwater-draft-";
+
+    /// In `place` or the nearest folder above it, so that its files can be renamed there. The drafts of killed runs go.
+    pub fn near(place: &Path) -> Result<Self> {
+        let place = Path::new(".").join(place);
+        let folder = place.ancestors().find(|folder| folder.is_dir()).unwrap_or(&place);
+        let is_abandoned = |path: &PathBuf| {
+            // One that has just been made may not be locked yet.
+            let is_old = || {
+                path.metadata()
+                    .and_then(|draft| draft.modified())
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 2))
+            };
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(Self::PREFIX.as_bytes()))
+                && is_old()
+                && File::open(path).is_ok_and(|draft| draft.try_lock().is_ok())
+        };
+        list(folder).unwrap_or_default().into_iter().filter(is_abandoned).for_each(|path| _ = remove(&path));
+        let path = folder.join(format!("{}{}", Self::PREFIX, uuid::Uuid::new_v4().simple()));
+        fs::create_dir(&path).context(format_args!("write in {}", folder.display()))?;
+        Ok(Self { _lock: lock_folder(&path)?, path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        remove(&self.path).ok();
+    }
 }
 
 /// A new file that is written in the background while the caller computes.

@@ -17,6 +17,8 @@ use crate::{
 pub struct Home {
     pub lake: Lake,
     pub entity: String,
+    /// The zone of its main table: silver for an entity.
+    zone: Zone,
 }
 
 /// The right to change an entity. The system releases it when the process ends, however it ends.
@@ -34,17 +36,35 @@ struct Swap {
 impl Lake {
     /// The entity's home, under the letter case that it was first loaded with.
     pub fn home(&self, entity: &str) -> Result<Home> {
-        let folder = self.zone(Zone::System).join("entities");
+        self.home_in(Zone::Silver, entity)
+    }
+
+    /// The home of whatever makes a table of this zone.
+    pub fn home_in(&self, zone: Zone, entity: &str) -> Result<Home> {
+        let folder = if zone == Zone::Gold { self.zone(zone) } else { self.homes(zone) };
         let known = if folder.join(entity).exists() { Vec::new() } else { disk::list(&folder)? };
         let mut names = known.iter().filter_map(|path| path.file_name()?.to_str());
         let entity = names.find(|name| name.to_lowercase() == entity.to_lowercase()).unwrap_or(entity);
-        Ok(Home { lake: self.clone(), entity: entity.to_owned() })
+        Ok(Home { lake: self.clone(), entity: entity.to_owned(), zone })
+    }
+
+    fn homes(&self, zone: Zone) -> PathBuf {
+        self.zone(Zone::System).join(if zone == Zone::Silver { "entities" } else { zone.name() })
     }
 }
 
 impl Home {
+    /// A home under `root` for a table that is in no lake.
+    pub fn scratch(root: &Path) -> Self {
+        Self {
+            lake: Lake { root: root.to_owned(), zones: Default::default() },
+            entity: "table".to_owned(),
+            zone: Zone::Gold,
+        }
+    }
+
     fn folder(&self) -> PathBuf {
-        self.lake.zone(Zone::System).join("entities").join(&self.entity)
+        self.lake.homes(self.zone).join(&self.entity)
     }
 
     /// What a rebuild replaces along with the tables.
@@ -53,7 +73,11 @@ impl Home {
     }
 
     pub(crate) fn landing(&self) -> PathBuf {
-        self.lake.zone(Zone::Landing).join(&self.entity)
+        self.lake.zone(Zone::Landing).join(self.landing_name())
+    }
+
+    pub(crate) fn landing_name(&self) -> String {
+        if self.zone == Zone::Silver { self.entity.clone() } else { format!("{}.{}", self.zone.name(), self.entity) }
     }
 
     /// The name of the entity's own table, or of the child table with this suffix.
@@ -129,7 +153,7 @@ impl Home {
                 .and_then(|()| std::os::unix::fs::symlink(file.path(), &link));
             linked.context("prepare the dry run")?;
         }
-        Ok(Self { lake: self.lake.at(root.to_owned()), entity: self.entity.clone() })
+        Ok(Self { lake: self.lake.at(root.to_owned()), ..self.clone() })
     }
 
     fn relative(&self, path: &Path) -> PathBuf {
@@ -138,7 +162,7 @@ impl Home {
 
     /// A home inside the landing zone, in which to rebuild the entity.
     pub fn draft(&self) -> Self {
-        Self { lake: self.lake.at(self.landing().join("rebuild")), entity: self.entity.clone() }
+        Self { lake: self.lake.at(self.landing().join("rebuild")), ..self.clone() }
     }
 
     /// Replaces the tables and state with those of the [draft](Self::draft). The old ones are kept

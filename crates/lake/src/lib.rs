@@ -3,7 +3,7 @@
 pub mod archive;
 mod attempt;
 mod delta;
-mod disk;
+pub mod disk;
 mod home;
 mod key;
 mod ledger;
@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use attempt::Attempt;
-pub use delta::Table;
+pub use delta::{NewData, Table};
 use headwater_spec::{Error, Project, Result, Zones};
 pub use home::{Home, Lock};
 pub use key::Key;
@@ -36,10 +36,11 @@ pub enum Zone {
     Silver,
     Quarantine,
     System,
+    Gold,
 }
 
 impl Zone {
-    pub const WITH_TABLES: [Self; 3] = [Self::Bronze, Self::Silver, Self::Quarantine];
+    pub const WITH_TABLES: [Self; 4] = [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold];
 
     pub fn name(self) -> &'static str {
         Zones::default().folders()[self as usize].0

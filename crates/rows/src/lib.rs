@@ -1,10 +1,12 @@
 //! Work on Arrow batches that needs no lake: preprocess, mask, hash, match and encode.
 
+pub mod convert;
 pub mod hash;
 mod key_table;
 mod parallel;
 pub mod parquet;
 pub mod preprocess;
+mod row_writer;
 mod stored_hashes;
 
 use std::sync::Arc;
@@ -15,7 +17,8 @@ use arrow::{
 };
 use headwater_spec::{Context, Result};
 pub use key_table::KeyTable;
-pub use parallel::{parallel_map, threads};
+pub use parallel::{Ordered, parallel_map, threads};
+pub use row_writer::{Encoding, RowWriter, size_of_rows};
 pub use stored_hashes::StoredHashes;
 
 /// A batch of nullable columns. There may be none.

@@ -1,6 +1,10 @@
-use std::sync::{
-    LazyLock,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::VecDeque,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread::JoinHandle,
 };
 
 use headwater_spec::Result;
@@ -36,4 +40,30 @@ pub fn parallel_map<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> Result<R>
     });
     results.sort_unstable_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Jobs that run in the background, a few at a time, and whose results come in order.
+pub struct Ordered<T> {
+    running: VecDeque<JoinHandle<Result<T>>>,
+}
+
+impl<T> Default for Ordered<T> {
+    fn default() -> Self {
+        Self { running: VecDeque::new() }
+    }
+}
+
+impl<T: Send + 'static> Ordered<T> {
+    /// Starts a job. If all threads are taken, it first waits for the oldest, and gives its result.
+    pub fn push(&mut self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Option<T>> {
+        let oldest = if self.running.len() + 1 >= threads() { self.pop()? } else { None };
+        self.running.push_back(std::thread::spawn(job));
+        Ok(oldest)
+    }
+
+    /// The oldest job's result. `None` once all have been given.
+    pub fn pop(&mut self) -> Result<Option<T>> {
+        let join = |job: JoinHandle<_>| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        self.running.pop_front().map(join).transpose()
+    }
 }

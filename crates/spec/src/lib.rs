@@ -1,21 +1,30 @@
-//! The project file: its types, variables and validation. Also the error type that every crate shares.
+//! The project, pipeline and workflow files: their types, variables and validation. Also the error type that every
+//! crate shares.
 
-mod check;
+mod checker;
+mod checks;
+
 mod data_type;
 mod error;
+pub mod graph;
 mod load;
 pub mod names;
+pub mod pipeline;
 mod project;
 mod read_options;
 mod rules;
 mod schedule;
 mod settings;
 mod source;
+mod standalone;
+mod surroundings;
 mod time;
 mod tokens;
 mod variables;
+pub mod workflow;
 mod yaml;
 
+pub use checks::{Check, Contract, ContractColumn, Rule, Severity, Tolerance};
 pub use data_type::DataType;
 pub use error::{Context, Error, ErrorKind, Place, Result};
 pub use load::{Problems, find_project_file, json_schema, load};
@@ -26,7 +35,12 @@ pub use settings::{
     Archive, ChildSettings, Compression, DefaultDatatype, Field, Mask, Normalization, OnBadRow, SchemaChange, Settings,
     SilverType, SortOrder, Substitution, SubstitutionKind,
 };
-pub use source::{Batching, Lookback, OutputFormat, SourceConfig, SourceKind, Watermark, watermark_comparisons};
+pub use source::{
+    Batching, Lookback, OutputFormat, Secret, SourceConfig, SourceKind, Watermark, watermark_comparisons,
+};
+pub use standalone::FileKind;
+pub use surroundings::{Invocation, SecretProvider, Secrets, Services, Surroundings};
 pub use time::parse_time;
 pub use tokens::Times;
 pub use variables::Variables;
+pub use workflow::Workflow;

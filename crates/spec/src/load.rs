@@ -5,38 +5,69 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::{
-    Entity, Error, Project, Result, SilverType, Source, SourceKind, SubstitutionKind, Variables,
-    check::Checker,
+    Entity, Error, FileKind, Invocation, Project, Result, Services, SilverType, Source, SourceKind, Surroundings,
+    Variables, Workflow,
+    checker::Checker,
     names,
+    pipeline::Pipeline,
     project::{EntityEntry, Glob, ProjectFile, SourceEntry},
     rules,
-    yaml::{self, Node},
+    surroundings::CONTEXT_KEYS,
+    yaml::{self, Node, Value},
 };
 
+pub(crate) const PROJECT_FILES: [&str; 2] = ["headwater.yaml", "headwater.yml"];
+/// The lists that included files may add to.
+const LISTS: [&str; 3] = ["sources", "entities", "pipelines"];
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Everything that is wrong with a project, in file order.
 pub type Problems = Vec<Error>;
 
-/// The JSON Schema of the project file.
-pub fn json_schema() -> Json {
+pub(crate) fn schema_of<T: schemars::JsonSchema>() -> Json {
+    // Each variant gets the keys that all share, so that it too can refuse unknown ones.
+    let close = |schema: &mut schemars::Schema| {
+        let Some(shared) = schema.get("properties").map(|keys| serde_json::json!({"properties": keys})) else { return };
+        if let Some(Json::Array(variants)) = schema.get_mut("oneOf") {
+            variants.iter_mut().for_each(|variant| *variant = overlay(variant, &shared));
+        } else {
+            schema.insert("additionalProperties".to_owned(), false.into());
+        }
+    };
     let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<ProjectFile>().to_value()
+    let settings = settings.with_transform(schemars::transform::RecursiveTransform(close));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-/// `given`, or else the nearest `headwater.yaml` in the working folder or above it.
-pub fn find_project_file(given: Option<&Path>) -> Result<PathBuf> {
-    let in_folder = |folder: &Path| {
-        ["headwater.yaml", "headwater.yml"].iter().map(|name| folder.join(name)).find(|path| path.is_file())
-    };
+/// The JSON Schema of a kind of file.
+pub fn json_schema(kind: FileKind) -> Json {
+    match kind {
+        FileKind::Project => schema_of::<ProjectFile<Pipeline>>(),
+        FileKind::Pipeline => schema_of::<Pipeline>(),
+        FileKind::Workflow => schema_of::<Workflow>(),
+    }
+}
+
+fn in_folder(folder: &Path, names: &[&str]) -> Option<PathBuf> {
+    names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+/// The first file with one of these names in `folder` or above it.
+pub(crate) fn find_upwards(folder: &Path, names: &[&str]) -> Option<PathBuf> {
+    let above =
+        || Path::new(".").join(folder).canonicalize().ok()?.ancestors().find_map(|above| in_folder(above, names));
+    in_folder(folder, names).or_else(above)
+}
+
+/// `given`, or else the nearest `headwater.yaml` in the working folder or above it, or else in or above `near`.
+pub fn find_project_file(given: Option<&Path>, near: Option<&Path>) -> Result<PathBuf> {
     let found = match given {
-        Some(folder) if folder.is_dir() => in_folder(folder),
+        Some(folder) if folder.is_dir() => in_folder(folder, &PROJECT_FILES),
         Some(file) => Some(file.to_owned()),
-        None => in_folder(Path::new("")).or_else(|| std::env::current_dir().ok()?.ancestors().find_map(in_folder)),
+        None => find_upwards(Path::new(""), &PROJECT_FILES).or_else(|| find_upwards(near?, &PROJECT_FILES)),
     };
     found.ok_or_else(|| {
         Error::definition("no headwater.yaml was found")
@@ -56,18 +87,18 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     }
 }
 
-/// Checks the `replace` of a substitution, which takes a SQL engine.
-pub type CheckExpression<'a> = &'a dyn Fn(SubstitutionKind, &str) -> Result<()>;
-
 /// Loads and validates a project. It touches no source.
-pub fn load(path: &Path, variables: Variables, check_expression: CheckExpression) -> Result<Project, Problems> {
+pub fn load(path: &Path, invocation: &Invocation, services: Services) -> Result<Project, Problems> {
     let root = path.parent().unwrap_or(Path::new("")).to_owned();
-    let variables = variables.with_dot_env(&root).map_err(|problem| vec![problem])?;
+    let variables =
+        Variables::new(invocation.variables.clone()).with_dot_env(&root).map_err(|problem| vec![problem])?;
     let main = read_yaml(path).map_err(|problem| vec![problem])?;
+    let surroundings = Surroundings::read(Some(&main), true, &root, variables, invocation, services)?;
     let mut loader = Loader {
-        checker: Checker { variables: &variables, problems: Vec::new() },
-        schema: json_schema(),
-        check_expression,
+        checker: Checker { variables: &surroundings.variables, problems: Vec::new() },
+        // Pipelines are checked one by one, against a schema that a project without any need not make.
+        schema: schema_of::<ProjectFile<()>>(),
+        surroundings: &surroundings,
     };
     let project = loader.project(&main, path, root);
     let mut problems = loader.checker.problems;
@@ -77,7 +108,7 @@ pub fn load(path: &Path, variables: Variables, check_expression: CheckExpression
     project.filter(|_| problems.is_empty()).ok_or(problems)
 }
 
-fn read_yaml(path: &Path) -> Result<Node> {
+pub(crate) fn read_yaml(path: &Path) -> Result<Node> {
     yaml::parse(&read_text(path)?, &path.display().to_string())
 }
 
@@ -96,12 +127,16 @@ impl Item<'_> {
 struct Loader<'a> {
     checker: Checker<'a>,
     schema: Json,
-    check_expression: CheckExpression<'a>,
+    surroundings: &'a Surroundings,
 }
 
 impl Loader<'_> {
     fn project(&mut self, main: &Node, path: &Path, root: PathBuf) -> Option<Project> {
-        let mut json = self.checker.check(main, &self.schema, "the project file")?;
+        let mut json = self.checker.check(
+            &main.keeping(|key| key != "pipelines" && !CONTEXT_KEYS.contains(&key)),
+            &self.schema,
+            "the project file",
+        )?;
         let patterns: Vec<Glob> = serde_json::from_value(json["include"].clone()).unwrap_or_default();
         let included = self.includes(main, path, &root, &patterns);
         let files: Vec<&Node> = std::iter::once(main).chain(&included).collect();
@@ -113,10 +148,14 @@ impl Loader<'_> {
             .collect();
         self.checker.problems.extend(rules::check_table_names(&entities));
 
+        let mut pipelines = self.pipelines(&files, &root);
+        self.checker.problems.extend(rules::check_pipelines(&pipelines, &entities));
+
         let sources = sources.iter().filter_map(|item| self.source(item, &root)).collect();
-        json.as_object_mut()?.retain(|key, _| key != "sources" && key != "entities");
-        let file: ProjectFile = self.deserialize(main, json)?;
+        json.as_object_mut()?.retain(|key, _| !LISTS.contains(&key.as_str()));
+        let file: ProjectFile<()> = self.checker.deserialize(main, json)?;
         self.checker.problems.extend(rules::check_project(&file, main));
+        pipelines.iter_mut().for_each(|pipeline| pipeline.engine = pipeline.engine.or(file.engine));
         Some(Project {
             name: file.name.0,
             lake: root.join(file.lake.as_deref().unwrap_or("lake")),
@@ -126,6 +165,7 @@ impl Loader<'_> {
             max_workers: file.max_workers,
             sources,
             entities: entities.into_iter().map(|(entity, _)| entity).collect(),
+            pipelines,
             variables: self.checker.variables.clone(),
         })
     }
@@ -140,12 +180,16 @@ impl Loader<'_> {
         let mut schema = self.schema.clone();
         schema["required"] = Json::Null;
         if let Some(properties) = schema["properties"].as_object_mut() {
-            properties.retain(|key, _| key == "sources" || key == "entities");
+            properties.retain(|key, _| LISTS.contains(&key.as_str()));
         }
         let mut nodes = Vec::new();
         for path in paths {
             match read_yaml(&path) {
-                Ok(node) => nodes.extend(self.checker.check(&node, &schema, "an included file").map(|_| node)),
+                Ok(node) => nodes.extend(
+                    self.checker
+                        .check(&node.keeping(|key| key != "pipelines"), &schema, "an included file")
+                        .map(|_| node),
+                ),
                 Err(problem) if path.exists() => self.checker.problems.push(problem),
                 Err(_) => {
                     let problem = main.nearest(&["include"]).error(format!("{} does not exist", path.display()));
@@ -183,7 +227,7 @@ impl Loader<'_> {
         let mut json = item.json.clone();
         json["settings"] = overlay(defaults.1, &json["settings"]);
         json["source"]["config"] = overlay(&source.json["config"], &json["source"]["config"]);
-        let mut entry: EntityEntry = self.deserialize(item.node, json)?;
+        let mut entry: EntityEntry = self.checker.deserialize(item.node, json)?;
         let source = self.source(source, root)?;
         self.checker.problems.extend(rules::check_config_keys(source.kind, item.node.nearest(&["source", "config"])));
 
@@ -201,7 +245,7 @@ impl Loader<'_> {
         let substitutions =
             [item.node, defaults.0].into_iter().find_map(|node| node.get("settings")?.get("substitutions"));
         for (each, node) in entry.settings.substitutions.iter().zip(substitutions.into_iter().flat_map(Node::items)) {
-            let problem = (self.check_expression)(each.kind, &each.replace).err();
+            let problem = (self.surroundings.services.check_substitution)(each.kind, &each.replace).err();
             self.checker.problems.extend(problem.map(|problem| node.nearest(&["replace"]).locate(problem)));
         }
         let entity = Entity {
@@ -221,26 +265,37 @@ impl Loader<'_> {
     }
 
     fn source(&mut self, item: &Item, root: &Path) -> Option<Source> {
-        let SourceEntry { name, kind, config } = self.deserialize(item.node, item.json.clone())?;
+        let SourceEntry { name, kind, config } = self.checker.deserialize(item.node, item.json.clone())?;
         self.checker.problems.extend(rules::check_config_keys(kind, item.node.nearest(&["config"])));
         let root =
             root.join(config.path.as_deref().unwrap_or(if kind == SourceKind::Staging { "staging" } else { "" }));
         Some(Source { name: name.0, kind, root, config })
     }
 
-    /// Fails only where a required key was already reported, unless the checker has missed something.
-    fn deserialize<T: DeserializeOwned>(&mut self, node: &Node, json: Json) -> Option<T> {
-        let report = |cause| {
-            if self.checker.problems.is_empty() {
-                self.checker.problems.push(node.error(cause));
+    /// Each entry is a pipeline, or a path or glob of pipeline files.
+    fn pipelines(&mut self, files: &[&Node], root: &Path) -> Vec<Pipeline> {
+        let mut nodes = Vec::new();
+        for entry in files.iter().filter_map(|file| file.get("pipelines")).flat_map(Node::items) {
+            let Value::Scalar(text) = &entry.value else {
+                nodes.push(Ok(entry.clone()));
+                continue;
+            };
+            match self.checker.variables.expand(text).and_then(|text| text.parse()) {
+                Ok(pattern) => nodes.extend(expand(root, &pattern).iter().map(|path| match path.exists() {
+                    true => read_yaml(path),
+                    false => Err(entry.error(format!("{} does not exist", path.display()))),
+                })),
+                Err(problem) => nodes.push(Err(entry.locate(problem))),
             }
-        };
-        serde_json::from_value(json).map_err(report).ok()
+        }
+        let load = |node: Result<Node>| self.surroundings.pipeline(&node.map_err(|problem| vec![problem])?, root);
+        let loaded = nodes.into_iter().map(load);
+        loaded.filter_map(|loaded| loaded.map_err(|problems| self.checker.problems.extend(problems)).ok()).collect()
     }
 }
 
 /// `over` laid on `base`: mappings merge key by key, and anything else replaces.
-fn overlay(base: &Json, over: &Json) -> Json {
+pub(crate) fn overlay(base: &Json, over: &Json) -> Json {
     match (base, over) {
         (Json::Object(base), Json::Object(over)) => {
             let mut merged = base.clone();
@@ -260,7 +315,7 @@ fn expand(root: &Path, pattern: &Glob) -> Vec<PathBuf> {
     let Some(star) = pattern.text.find('*') else { return vec![root.join(&pattern.text)] };
     let fixed = &pattern.text[..pattern.text[..star].rfind('/').map_or(0, |slash| slash + 1)];
     let folder = Path::new(".").join(root).join(fixed);
-    let entries = walkdir::WalkDir::new(&folder).max_depth(pattern.depth()).into_iter().flatten();
+    let entries = walkdir::WalkDir::new(&folder).sort_by_file_name().max_depth(pattern.depth()).into_iter().flatten();
     let names =
         entries.filter_map(|entry| Some(format!("{fixed}{}", entry.path().strip_prefix(&folder).ok()?.display())));
     names.filter(|name| pattern.matches(name)).map(|name| root.join(name)).filter(|path| path.is_file()).collect()

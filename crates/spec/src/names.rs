@@ -35,6 +35,12 @@ pub fn is_within(path: &str, ancestor: &str) -> bool {
     path.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATOR))
 }
 
+/// `name`, or the first of `name_2`, `name_3`, … that is free. `is_taken` is given the [`fold`]ed form.
+pub fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let candidates = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}_{number}")));
+    candidates.into_iter().find(|candidate| !is_taken(&fold(candidate))).unwrap_or_default()
+}
+
 /// The candidate that `word` is probably a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();

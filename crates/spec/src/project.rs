@@ -2,33 +2,37 @@ use std::{path::PathBuf, str::FromStr};
 
 use chrono_tz::Tz;
 use globset::{GlobBuilder, GlobMatcher};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Error, OutputFormat, Result, Schedule, Settings, SourceConfig, SourceKind, Times, Variables, check::text_type,
+    Error, OutputFormat, Result, Schedule, Secrets, Settings, SourceConfig, SourceKind, Times, Variables,
+    checker::text_type,
     names,
+    pipeline::{Engine, Pipeline},
+    surroundings::Environment,
 };
 
 /// A Headwater project.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Headwater project")]
-pub(crate) struct ProjectFile {
+pub(crate) struct ProjectFile<P> {
     /// The project's name. SQL knows bronze as `10_<name>` and silver as `20_<name>`.
     pub name: Name,
     /// The lake's folder, relative to this file. Default: lake.
     pub lake: Option<String>,
     /// The time zone of times that name none, like Europe/Stockholm. Default: UTC.
     pub timezone: Option<TimeZone>,
-    /// More files of `sources` and `entities`, as paths or globs.
+    /// More files of `sources`, `entities` and `pipelines`, as paths or globs.
     #[serde(default)]
     #[expect(dead_code, reason = "read before the rest, so that problems in included files are reported too")]
     pub include: Vec<Glob>,
     /// Other names for the lake's folders.
     #[serde(default)]
     pub zones: Zones,
-    /// How many entities load at once. Default: the number of cores, at most 4.
+    /// How many entities and pipelines run at once. Default: the number of cores, at most 4.
     #[schemars(range(min = 1, max = 256))]
     pub max_workers: Option<usize>,
     /// Defaults for every entity.
@@ -43,6 +47,30 @@ pub(crate) struct ProjectFile {
     #[serde(default)]
     #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
     pub entities: Vec<EntityEntry>,
+    /// They run after whatever writes the tables and files that they read.
+    #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
+    pub pipelines: Option<Vec<PathOr<P>>>,
+    /// For the pipelines that name none.
+    pub engine: Option<Engine>,
+    /// What `--env` chooses from.
+    #[serde(default)]
+    #[expect(dead_code, reason = "read before the rest")]
+    pub environments: IndexMap<String, Environment>,
+    /// Connection settings, for `--profile` and for the `profile` of a pipeline's source or sink.
+    #[serde(default)]
+    #[expect(dead_code, reason = "read before the rest")]
+    pub profiles: IndexMap<String, IndexMap<String, serde_json::Value>>,
+    #[serde(default)]
+    #[expect(dead_code, reason = "read before the rest")]
+    pub secrets: Secrets,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum PathOr<T> {
+    /// A file or a glob, relative to the project file.
+    Path(#[expect(dead_code, reason = "it only describes the file")] String),
+    Inline(T),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -89,11 +117,12 @@ pub struct Zones {
     pub silver: Option<Name>,
     pub quarantine: Option<Name>,
     pub system: Option<Name>,
+    pub gold: Option<Name>,
 }
 
 impl Zones {
     /// Each zone's own name with the name of its folder.
-    pub fn folders(&self) -> [(&'static str, &str); 6] {
+    pub fn folders(&self) -> [(&'static str, &str); 7] {
         [
             ("landing", &self.landing),
             ("raw", &self.raw),
@@ -101,6 +130,7 @@ impl Zones {
             ("silver", &self.silver),
             ("quarantine", &self.quarantine),
             ("system", &self.system),
+            ("gold", &self.gold),
         ]
         .map(|(zone, folder)| (zone, folder.as_ref().map_or(zone, |name| name.0.as_str())))
     }
@@ -188,6 +218,7 @@ pub struct Project {
     pub max_workers: Option<usize>,
     pub sources: Vec<Source>,
     pub entities: Vec<Entity>,
+    pub pipelines: Vec<Pipeline>,
     pub variables: Variables,
 }
 

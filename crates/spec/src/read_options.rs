@@ -5,33 +5,40 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, check::text_type, names};
+use crate::{Error, checker::text_type, names};
 
 /// How a file is read. Every option is worked out from the file when it is not given.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct ReadOptions {
     /// csv, json, xml, xlsx or parquet. Default: by the file's extension.
     pub file_type: Option<FileType>,
     /// The character between CSV fields. Default: comma, semicolon, tab or pipe, whichever the file uses.
+    #[schemars(extend("x-aliases" = ["delim", "sep"]))]
     pub delimiter: Option<Character>,
     /// The character around CSV fields, or "" for none. Default: the double quote.
     pub quote: Option<Character>,
     /// The character before a quote inside a quoted field. Default: the quote is doubled.
     pub escape: Option<Character>,
     /// Whether the first row names the columns. Default: true.
+    #[schemars(extend("x-aliases" = ["has_header"]))]
     pub header: Option<bool>,
     /// The number of rows above the header. Default: title rows are recognised.
+    #[schemars(extend("x-aliases" = ["skip"]))]
     pub skip_rows: Option<u32>,
     /// The text encoding, such as UTF-8, UTF-16 or Windows-1252. Default: UTF-8, or what a byte-order mark says.
+    #[schemars(extend("x-aliases" = ["encoding"]))]
     pub charset: Option<Charset>,
     /// Texts that mean null, beside the unquoted empty cell.
+    #[schemars(extend("x-aliases" = ["nullstr"]))]
     pub null_values: Vec<String>,
     /// "." or ",". Default: whichever the column's values prove.
     pub decimal_separator: Option<Character>,
     /// How dates are spelt, like dd/MM/yyyy or %d/%m/%Y.
+    #[schemars(extend("x-aliases" = ["dateformat"]))]
     pub date_format: Option<TimeFormat>,
     /// How timestamps are spelt, like dd/MM/yyyy HH:mm or %d/%m/%Y %H:%M.
+    #[schemars(extend("x-aliases" = ["timestampformat"]))]
     pub timestamp_format: Option<TimeFormat>,
     /// The worksheet's name, or its number from 1. Default: the one visible sheet that holds a table.
     pub sheet: Option<String>,

@@ -3,13 +3,14 @@
 use crate::{
     Batching, DataType, Entity, Error, Mask, Normalization, OutputFormat, Schedule, SilverType, SourceKind, Times,
     names::{self, SEPARATOR, is_within, reference},
+    pipeline::{Mode, Pipeline, Sink},
     project::ProjectFile,
     tokens::WATERMARK,
     watermark_comparisons,
     yaml::Node,
 };
 
-pub(crate) fn check_project(file: &ProjectFile, node: &Node) -> Vec<Error> {
+pub(crate) fn check_project(file: &ProjectFile<()>, node: &Node) -> Vec<Error> {
     let mut problems = Vec::new();
     if file.lake.as_ref().is_some_and(|lake| lake.contains("://")) {
         let problem = node.nearest(&["lake"]).error("this build keeps the lake in a folder, not at a URL");
@@ -38,6 +39,36 @@ pub(crate) fn check_table_names(entities: &[(Entity, &Node)]) -> Vec<Error> {
         )
     });
     clashes.collect()
+}
+
+/// `--only` must be able to tell pipelines apart, and none may overwrite what another writes.
+pub(crate) fn check_pipelines(pipelines: &[Pipeline], entities: &[(Entity, &Node)]) -> Vec<Error> {
+    let table = |pipeline: &Pipeline| match &pipeline.sink {
+        Some(sink @ Sink::Table(table)) => Some((table.name().to_lowercase(), sink.mode())),
+        _ => None,
+    };
+    let problem = |(position, pipeline): (usize, &Pipeline)| {
+        let earlier = &pipelines[..position];
+        let mut taken = earlier.iter().map(|other| &other.name).chain(entities.iter().map(|(entity, _)| &entity.name));
+        let overwrites = |other: &&Pipeline| {
+            let both = table(other).zip(table(pipeline));
+            both.is_some_and(|((theirs, _), (own, mode))| {
+                theirs == own && matches!(mode, Mode::Replace | Mode::Truncate)
+            })
+        };
+        let (key, message, remedy) = match earlier.iter().find(overwrites) {
+            _ if pipeline.sink.is_none() => ("name", "the pipeline has no `sink`".to_owned(), "add one"),
+            _ if taken.any(|name| name.to_lowercase() == pipeline.name.to_lowercase()) => {
+                ("name", format!("the name `{}` is taken", pipeline.name), "give the pipeline a name of its own")
+            }
+            Some(other) => {
+                ("sink", format!("this would overwrite what `{}` writes", other.name), "append, or use another table")
+            }
+            None => return None,
+        };
+        Some(pipeline.origin.locate(&[key], Error::definition(message).remedy(remedy)))
+    };
+    pipelines.iter().enumerate().filter_map(problem).collect()
 }
 
 /// A source's `config`, or an entity's, may hold only the keys of that kind of source.

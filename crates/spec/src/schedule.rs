@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, Result, check::text_type, time::resolve};
+use crate::{Error, Result, checker::text_type, time::resolve};
 
 /// How far a slot is looked for.
 const SEARCHED_DAYS: usize = 40_000;

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DataType, Error, check::text_type, names};
+use crate::{DataType, Error, checker::text_type, names};
 
 /// What becomes of an entity's rows.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -97,7 +97,7 @@ impl fmt::Display for SilverType {
 /// Declares a choice of keywords, of which the first is the default.
 macro_rules! keywords {
     ($name:ident: $(#[$first_doc:meta])* $first:ident $(, $(#[$doc:meta])* $other:ident)* $(,)?) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         pub enum $name {
             $(#[$first_doc])*
@@ -107,6 +107,7 @@ macro_rules! keywords {
         }
     };
 }
+pub(crate) use keywords;
 
 keywords!(SortOrder: Descending, Ascending);
 keywords!(DefaultDatatype: Infer, String);

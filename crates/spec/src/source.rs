@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, ReadOptions, Result,
-    check::text_type,
+    checker::text_type,
+    pipeline::DatabaseInput,
     project::Glob,
     read_options::Character,
     tokens::{Times, TokenFormat, WATERMARK, has_time_token},
@@ -105,6 +106,12 @@ pub struct SourceConfig {
 }
 
 impl SourceConfig {
+    /// All rows of a table or a query.
+    pub fn of_database(input: &DatabaseInput) -> Self {
+        let table = input.table.clone().filter(|_| input.query.is_none());
+        Self { url: Some(input.connection.clone()), query: input.query.clone(), table, ..Self::default() }
+    }
+
     pub fn stop_at_row(&self) -> Option<usize> {
         self.stop_at_row.and_then(|rows| rows.try_into().ok())
     }
@@ -204,6 +211,12 @@ pub struct Secret(String);
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
     }
 }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use chrono::{DateTime, Days, NaiveDate, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
 
-use crate::{Error, Result, check::text_type, names};
+use crate::{Error, Result, checker::text_type, names};
 
 /// Stands for the watermark in a query. It is filled in by the database source, not here.
 pub const WATERMARK: &str = "[__WATERMARK__]";

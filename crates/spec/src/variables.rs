@@ -1,17 +1,46 @@
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
-use crate::{Error, Result};
+use parking_lot::Mutex;
 
-/// The values that `${NAME}` can refer to: `--var` first, then the environment, then `.env`.
+use crate::{Error, Result, SecretProvider, Secrets, surroundings::FetchSecret};
+
+/// The values that `${NAME}` can refer to: `--var` first, then those of a workflow or an environment, then the
+/// process's environment, then `.env`.
 #[derive(Clone, Default)]
 pub struct Variables {
     given: HashMap<String, String>,
+    defined: HashMap<String, String>,
     dot_env: HashMap<String, String>,
+    /// `${X:-default}` takes an empty X as it is, as QuickETL does. A shell would take the default.
+    keeps_empty_values: bool,
+    store: Option<(Secrets, FetchSecret)>,
+    /// The secrets that have been read, by reference.
+    secrets: Arc<Mutex<HashMap<String, Option<String>>>>,
 }
 
 impl Variables {
     pub fn new(given: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { given: given.into_iter().collect(), dot_env: HashMap::new() }
+        Self::default().over(given)
+    }
+
+    /// Adds values that win over all others.
+    pub(crate) fn over(mut self, values: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.given.extend(values);
+        self
+    }
+
+    /// Adds values that `--var` wins over.
+    pub(crate) fn under(mut self, values: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.defined.extend(values);
+        self
+    }
+
+    pub(crate) fn keeping_empty_values(self) -> Self {
+        Self { keeps_empty_values: true, ..self }
+    }
+
+    pub(crate) fn with_secrets(self, secrets: Secrets, fetch: FetchSecret) -> Self {
+        Self { store: Some((secrets, fetch)), secrets: Arc::default(), ..self }
     }
 
     /// Adds the `.env` in `folder`, if there is one.
@@ -34,7 +63,12 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<String> {
         let from_environment = || std::env::var(name).ok();
-        self.given.get(name).cloned().or_else(from_environment).or_else(|| self.dot_env.get(name).cloned())
+        self.given
+            .get(name)
+            .or(self.defined.get(name))
+            .cloned()
+            .or_else(from_environment)
+            .or_else(|| self.dot_env.get(name).cloned())
     }
 
     /// Fills in `${X}`, `${X:-default}` and `${secret:path}`. `$${` stands for a literal `${`.
@@ -62,15 +96,50 @@ impl Variables {
             Some((name, default)) => (name, Some(default)),
             None => (reference, None),
         };
-        let name = name.strip_prefix("secret:").unwrap_or(name);
-        match (self.get(name), default) {
-            (Some(value), None) => Ok(value),
-            (Some(value), Some(_)) if !value.is_empty() => Ok(value),
-            (_, Some(default)) => Ok(default.to_owned()),
-            (None, None) => Err(Error::definition(format!("the variable {name} is not set")).remedy(format!(
+        let (secret, name) = (name.strip_prefix("secret:"), name.strip_prefix("env:").unwrap_or(name));
+        match (secret.map_or_else(|| Ok(self.get(name)), |path| self.secret(path))?, default, secret) {
+            (Some(value), None, _) => Ok(value),
+            (Some(value), Some(_), _) if !value.is_empty() || self.keeps_empty_values => Ok(value),
+            (_, Some(default), _) => Ok(default.to_owned()),
+            (None, None, Some(path)) => Err(Error::definition(format!("the secret {path} is not set"))
+                .remedy("set it in the environment or in .env, or in the store that `secrets` names")),
+            (None, None, None) => Err(Error::definition(format!("the variable {name} is not set")).remedy(format!(
                 "set it in the environment or in .env, pass --var {name}=…, or write ${{{name}:-default}}"
             ))),
         }
+    }
+
+    /// `path`, or `path:key` for one value of a secret that holds a JSON object.
+    fn secret(&self, reference: &str) -> Result<Option<String>> {
+        if let Some(known) = self.secrets.lock().get(reference) {
+            return Ok(known.clone());
+        }
+        // An AWS ARN has six colons of its own.
+        let own_colons = if reference.starts_with("arn:") { 6 } else { 0 };
+        let keyed = reference.rsplit_once(':').filter(|_| reference.matches(':').count() > own_colons);
+        let value = match (keyed, &self.store) {
+            (Some((path, key)), _) => self.secret(path)?.and_then(|text| {
+                let value = serde_json::from_str::<serde_json::Value>(&text).ok()?.get(key)?.clone();
+                Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            }),
+            (None, Some((store, fetch))) if store.provider != SecretProvider::Env => fetch(store, reference)?,
+            (None, store) => {
+                let prefix = store.as_ref().and_then(|(store, _)| store.prefix.as_deref());
+                self.get(&format!("{}{reference}", prefix.unwrap_or("")))
+            }
+        };
+        self.secrets.lock().insert(reference.to_owned(), value.clone());
+        Ok(value)
+    }
+
+    /// Takes the secrets that have been read out of a message.
+    pub fn scrub(&self, mut error: Error) -> Error {
+        // A very short one would blot out parts of ordinary words.
+        for secret in self.secrets.lock().values().flatten().filter(|secret| secret.len() >= 4) {
+            let texts = [Some(&mut error.message), error.remedy.as_mut(), error.place.file.as_mut()];
+            texts.into_iter().flatten().for_each(|text| *text = text.replace(secret, "****"));
+        }
+        error
     }
 }
 

@@ -35,9 +35,49 @@ impl Node {
         }
     }
 
+    pub fn entries(&self) -> &[(Node, Node)] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// A mapping's value, or a list's item by its position.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Value::Map(entries) = &self.value else { return None };
-        entries.iter().find(|(name, _)| name.text() == key).map(|(_, value)| value)
+        match &self.value {
+            Value::List(items) => items.get(key.parse::<usize>().ok()?),
+            _ => self.entries().iter().find(|(name, _)| name.text() == key).map(|(_, value)| value),
+        }
+    }
+
+    /// A mapping with other entries. Anything else stays as it is.
+    fn with_entries(&self, entries: impl Iterator<Item = (Node, Node)>) -> Self {
+        let Value::Map(_) = self.value else { return self.clone() };
+        Self { value: Value::Map(entries.collect()), file: self.file.clone(), line: self.line, column: self.column }
+    }
+
+    pub fn keeping(&self, keeps: impl Fn(&str) -> bool) -> Self {
+        self.with_entries(self.entries().iter().filter(|(key, _)| keeps(key.text())).cloned())
+    }
+
+    pub fn map_values(&self, mut map: impl FnMut(&Self) -> Self) -> Self {
+        self.with_entries(self.entries().iter().map(|(key, value)| (key.clone(), map(value))))
+    }
+
+    pub fn update(&mut self, key: &str, change: impl FnOnce(&Self) -> Self) {
+        if let Value::Map(entries) = &mut self.value
+            && let Some((_, value)) = entries.iter_mut().find(|(name, _)| name.text() == key)
+        {
+            *value = change(value);
+        }
+    }
+
+    /// With those entries of `base` whose keys it lacks.
+    pub fn over(&self, base: &Self) -> Self {
+        let inherited = base.entries().iter().filter(|(key, _)| self.get(key.text()).is_none());
+        self.with_entries(self.entries().iter().chain(inherited).cloned())
+    }
+
+    /// With the entries under `key` as its own.
+    pub fn lifting(&self, key: &str) -> Self {
+        self.get(key).map_or_else(|| self.clone(), |inner| self.keeping(|other| other != key).over(inner))
     }
 
     /// The items of a list. Anything else but null is a list of one.

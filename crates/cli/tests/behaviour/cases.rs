@@ -6,6 +6,9 @@
 //! | `$ entity` | `config:` and `settings:` of the entity `e` |
 //! | `$ write PATH`, `$ append PATH` | The content, with `\r`, `\t`, `\xNN`, and a final `\` for no line end. A bare name is in `staging/e` |
 //! | `$ remove PATH` | |
+//! | `$ repeat COUNT ARGUMENTS` | |
+//! | `$ show PATH` | The file's exact content |
+//! | `$ pipe`, `$ [1] pipe` | The keys of a pipeline from `in.csv` to `out.csv`, which is run. Then `=>`, and the exact output file, or text that the errors have |
 //! | `$ count FOLDER SUFFIX` | The number of such files |
 //! | `$ sql QUERY` | The exact CSV, in any row order unless the query orders it |
 //! | `$ types TABLE` | Each column's name and type |
@@ -49,6 +52,27 @@ fn step(project: &Project, command: &str, body: &str) -> Result<(), String> {
         "write" => project.write(&path, unescape(body)),
         "append" => project.write(&path, [fs::read(project.path(&path)).unwrap(), unescape(body)].concat()),
         "remove" => fs::remove_file(project.path(&path)).or_else(|_| fs::remove_dir_all(project.path(&path))).unwrap(),
+        "show" => {
+            return compare(&fs::read_to_string(project.path(rest)).map_err(|cause| cause.to_string())?, body, true);
+        }
+        _ if command.ends_with("pipe") => {
+            let (keys, expected) = body.split_once("=>\n").unwrap_or((body, ""));
+            let default = |key: &str, file| match keys.lines().any(|line| line.starts_with(key)) {
+                true => String::new(),
+                false => format!("{key}: {{type: file, path: {file}}}\n"),
+            };
+            project.write(
+                "p.yml",
+                format!("{keys}name: p\n{}{}", default("source", "in.csv"), default("sink", "out.csv")),
+            );
+            let has_output = command == "pipe" && !expected.is_empty();
+            step(project, &command.replace("pipe", "run p.yml"), if has_output { "" } else { expected })?;
+            return if has_output { step(project, "show out.csv", expected) } else { Ok(()) };
+        }
+        "repeat" => {
+            let words: Vec<&str> = rest.split(' ').collect();
+            (0..words[0].parse().unwrap()).for_each(|_| drop(project.execute(&words[1..])));
+        }
         "count" => {
             let (folder, suffix) = rest.split_once(' ').unwrap_or((rest, ""));
             return compare(
@@ -121,4 +145,23 @@ macro_rules! scripts {
     };
 }
 
-scripts!(batches, contract, csv, exports, json, nesting, privacy, project_file, rebuild, silver, sql, types, xml);
+scripts!(
+    batches,
+    contract,
+    csv,
+    exports,
+    json,
+    nesting,
+    pipeline_faults,
+    pipeline_files,
+    pipeline_steps,
+    pipelines_in_projects,
+    privacy,
+    project_file,
+    rebuild,
+    silver,
+    sql,
+    types,
+    workflows,
+    xml
+);

@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -87,9 +86,7 @@ impl Address {
 
     /// By default, what leaves this machine is encrypted to a verified server.
     fn choose_security(&self, mode: Option<&str>) -> Result<(Security, Option<Security>)> {
-        let is_local = self.host == "localhost"
-            || self.host.starts_with('/')
-            || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        let is_local = crate::is_local(&self.host);
         let has_authority = self.root_certificate.is_some();
         Ok(match mode {
             None if is_local && !has_authority => (Security::Plain, Some(Security::Encrypted)),
@@ -117,14 +114,17 @@ impl Address {
     }
 }
 
-/// Three slashes mean a relative path to SQLAlchemy and an absolute one to others, so the file that exists decides.
+/// Three slashes mean a relative path to SQLAlchemy and an absolute one to others, so what exists decides.
 fn sqlite_path(text: &str, root: &Path) -> PathBuf {
     let path = ["sqlite://", "sqlite:", "file://", "file:"]
         .iter()
         .find_map(|scheme| text.strip_prefix(scheme))
         .unwrap_or(text);
     let relative = text.strip_prefix("sqlite:///").map(|path| root.join(path));
-    relative.filter(|relative| relative.is_file()).unwrap_or_else(|| root.join(path))
+    let has_folder = Path::new(path).parent().is_some_and(|folder| folder.is_dir() && folder.parent().is_some());
+    relative
+        .filter(|relative| relative.is_file() || !(has_folder || Path::new(path).is_file()))
+        .unwrap_or_else(|| root.join(path))
 }
 
 impl fmt::Display for Address {

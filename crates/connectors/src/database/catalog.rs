@@ -39,8 +39,9 @@ fn parse_name(text: &str) -> (Vec<String>, Option<&str>) {
     (parts, None)
 }
 
-/// Finds `table` in any letter case, and quotes it. A name that the catalogue lacks, such as a synonym, is quoted as written.
-pub(super) fn resolve(session: &mut dyn Session, table: &str) -> Result<Object> {
+/// The parts of `table` as the catalogue spells them, found in any letter case, and its kind. A name that the
+/// catalogue lacks, such as a synonym, is as written.
+pub(super) fn resolve_name(session: &mut dyn Session, table: &str) -> Result<(Vec<String>, String)> {
     let dialect = session.dialect();
     let (mut parts, arguments) = parse_name(table);
     let (last, schema) = (parts.len() - 1, parts.len().checked_sub(2));
@@ -65,7 +66,12 @@ pub(super) fn resolve(session: &mut dyn Session, table: &str) -> Result<Object> 
         schema.into_iter().for_each(|schema| parts[schema] = own_schema.clone());
         kind = own_kind;
     }
-    let name = parts.iter().map(|part| dialect.name(part)).collect::<Vec<_>>().join(".");
+    Ok((parts, kind.to_owned()))
+}
+
+pub(super) fn resolve(session: &mut dyn Session, table: &str) -> Result<Object> {
+    let ((parts, kind), dialect, arguments) = (resolve_name(session, table)?, session.dialect(), parse_name(table).1);
+    let (name, kind) = (dialect.path(&parts), kind.as_str());
     let call = |form: &str| {
         form.split("{}").map(|part| part.replace("[]", arguments.unwrap_or(""))).collect::<Vec<_>>().join(&name)
     };

@@ -1,4 +1,4 @@
-//! One read of an entity, on threads of its own.
+//! One read of a table or a query, on threads of its own.
 
 use std::{
     path::Path,
@@ -11,7 +11,7 @@ use std::{
 };
 
 use chrono_tz::Tz;
-use headwater_spec::{Entity, Error, ErrorKind, Result, SilverType, Watermark};
+use headwater_spec::{Entity, Error, ErrorKind, Result, SilverType, SourceConfig, SourceKind, Watermark};
 
 use super::{
     Database, RowChunk, Session,
@@ -21,16 +21,17 @@ use super::{
 };
 
 pub struct ReadRequest<'a> {
+    pub kind: SourceKind,
     /// With its time tokens filled in.
-    pub entity: &'a Entity,
-    /// The same entity as written.
-    pub definition: &'a Entity,
+    pub config: &'a SourceConfig,
+    /// The entity that is read, as written. A pipeline has none.
+    pub entity: Option<&'a Entity>,
     pub root: &'a Path,
     pub zone: Tz,
     /// Absent to read everything.
     pub watermark: Option<&'a Watermark>,
-    /// Which columns may leave the database.
-    pub keeps: &'a dyn Fn(&str) -> bool,
+    /// Which columns may leave the database, if not all.
+    pub keeps: Option<&'a dyn Fn(&str) -> bool>,
 }
 
 /// A read in progress. Dropping it stops the read.
@@ -45,17 +46,16 @@ pub struct Extraction {
 
 impl Extraction {
     pub fn start(request: &ReadRequest) -> Result<Self> {
-        let database = Database::new(request.entity.kind, &request.entity.config, request.root, request.zone)?;
+        let database = Database::new(request.kind, request.config, request.root, request.zone)?;
         Self::open(database.clone(), request).map_err(|error| database.address.scrub(error))
     }
 
     fn open(database: Database, request: &ReadRequest) -> Result<Self> {
-        let (config, settings) = (&request.entity.config, &request.entity.settings);
-        let (mut session, is_private) = (database.connect()?, settings.has_private_fields());
-        let hides_columns = !settings.select.is_empty() || !settings.exclude.is_empty();
-        let select = Select::plan(&mut *session, config, hides_columns.then_some(request.keeps))?;
+        let (config, mut session) = (request.config, database.connect()?);
+        let is_private = request.entity.is_some_and(|entity| entity.settings.has_private_fields());
+        let select = Select::plan(&mut *session, config, request.keeps)?;
 
-        let scope = scope(request.definition, &select);
+        let scope = request.entity.map(|entity| scope(entity, &select)).unwrap_or_default();
         let stored = request.watermark.filter(|stored| stored.scope == scope).cloned();
         let changed = request.watermark.is_some() && stored.is_none() && select.watermark.is_some();
         let mut notices: Vec<Error> = changed

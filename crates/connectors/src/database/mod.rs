@@ -1,8 +1,9 @@
-//! The database sources. Each driver is a [`Session`]; what is read, and how far, is decided once for all.
+//! The databases. Each driver is a [`Session`]; what is read, and how far, is decided once for all.
 
 mod address;
 mod catalog;
 mod extract;
+mod load;
 mod mysql;
 mod oracle;
 mod postgres;
@@ -20,14 +21,17 @@ use headwater_spec::{DataType, Error, Result, SourceConfig, SourceKind};
 
 use self::{
     address::{Address, Security},
+    load::values::{Destination, Payload},
     rows::Rows,
     watermark::Mark,
 };
 pub use self::{
     catalog::{TableDescription, discover},
     extract::{Extraction, ReadRequest},
+    load::Load,
     rows::RowChunk,
 };
+use crate::{failed, runtime};
 
 /// A column of a result.
 #[derive(Clone, Debug)]
@@ -78,6 +82,10 @@ impl Dialect {
         format!("{open}{}{close}", name.replace(close, &format!("{close}{close}")))
     }
 
+    fn path(&self, parts: &[String]) -> String {
+        parts.iter().map(|part| self.name(part)).collect::<Vec<_>>().join(".")
+    }
+
     fn text(&self, text: &str) -> String {
         let text = if self.escapes_backslash { text.replace('\\', "\\\\") } else { text.to_owned() };
         format!("{}'{}'", self.text_prefix, text.replace('\'', "''"))
@@ -126,6 +134,11 @@ trait Session: Send {
 
     fn execute(&mut self, sql: &str) -> Result<()>;
 
+    /// Takes what [`Destination::encode`] makes for this database, where that is not plain statements.
+    fn bulk_insert(&mut self, _destination: &Destination, _payload: Payload) -> Result<()> {
+        Err(Error::system("this database takes rows only as statements"))
+    }
+
     /// A small result as text.
     fn texts(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let mut texts = Vec::new();
@@ -161,12 +174,13 @@ struct Database {
     kind: SourceKind,
     address: Address,
     zone: Tz,
+    writes: bool,
 }
 
 impl Database {
     fn new(kind: SourceKind, config: &SourceConfig, root: &Path, zone: Tz) -> Result<Self> {
         let url = config.url.as_ref().ok_or_else(|| Error::definition("the source has no `url`"))?;
-        Ok(Self { kind, address: Address::parse(url.expose(), kind, root)?, zone })
+        Ok(Self { kind, address: Address::parse(url.expose(), kind, root)?, zone, writes: false })
     }
 
     fn connect(&self) -> Result<Box<dyn Session>> {
@@ -178,7 +192,7 @@ impl Database {
                 SourceKind::Mysql => Box::new(mysql::Mysql::connect(&self.address, security, self.zone)?),
                 SourceKind::Sqlserver => Box::new(sqlserver::SqlServer::connect(&self.address, security)?),
                 SourceKind::Oracle => Box::new(oracle::Oracle::connect(&self.address, security, self.zone)?),
-                _ => Box::new(sqlite::Sqlite::open(&self.address.database)?),
+                _ => Box::new(sqlite::Sqlite::open(&self.address.database, self.writes)?),
             })
         };
         let is_about_tls = |error: &Error| {
@@ -199,22 +213,6 @@ impl Database {
             Error::system(format!("cannot connect to {}: {}", self.address, error.message)).remedy(remedy)
         })
     }
-}
-
-/// A driver's error with its causes, which is where drivers keep what the server said.
-fn failed(error: impl std::error::Error) -> Error {
-    let mut message = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-    }
-    Error::system(message.strip_prefix("db error: ").unwrap_or(&message))
-}
-
-/// Drives an asynchronous driver on the calling thread, so that rows cross no other.
-fn runtime() -> Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)
 }
 
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);

@@ -1,14 +1,19 @@
 //! Oracle Database.
 
+use arrow::array::Array;
 use chrono::{NaiveDate, Offset, Utc};
 use chrono_tz::Tz;
 use headwater_spec::{DataType, Error, Result};
-use oracledb::{Config, Connection, Metadata, OracleIntervalDS, OracleIntervalYM, OracleNumber, OracleTimestamp, Row};
+use oracledb::{
+    BindParameters, Config, Connection, Metadata, OracleIntervalDS, OracleIntervalYM, OracleNumber, OracleTimestamp,
+    Row, ToDbValue,
+};
 
 use super::{
     CONNECT_TIMEOUT, Column, Dialect, Session,
     address::{Address, Security},
     decimal_type,
+    load::values::{Destination, Payload},
     rows::{Rows, Value},
     watermark::Mark,
 };
@@ -181,6 +186,27 @@ impl Session for Oracle {
     fn time_literal(&self, mark: &Mark) -> String {
         let zone = if matches!(mark, Mark::Instant(_)) { " +00:00" } else { "" };
         format!("TIMESTAMP '{}{zone}'", mark.wall_clock().format("%Y-%m-%d %H:%M:%S"))
+    }
+
+    /// Values go as text, which the session's formats read.
+    fn bulk_insert(&mut self, destination: &Destination, payload: Payload) -> Result<()> {
+        let Payload::Rows(batches) = payload else { return Ok(()) };
+        for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
+            let places: Vec<String> = (1..=batch.num_columns()).map(|number| format!(":{number}")).collect();
+            let columns = batch
+                .columns()
+                .iter()
+                .map(|array| headwater_formats::spell(array, true))
+                .collect::<Result<Vec<_>>>()?;
+            let cells: Vec<Option<&str>> = (0..batch.num_rows())
+                .flat_map(|row| columns.iter().map(move |texts| texts.is_valid(row).then(|| texts.value(row))))
+                .collect();
+            let cells: Vec<&dyn ToDbValue> = cells.iter().map(|cell| cell as _).collect();
+            let rows: Vec<&[&dyn ToDbValue]> = cells.chunks(places.len()).collect();
+            let sql = format!("INSERT INTO {} VALUES ({})", destination.into, places.join(", "));
+            self.0.execute_batch(&sql, BindParameters::Slice(&rows)).map_err(failed)?;
+        }
+        Ok(())
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {

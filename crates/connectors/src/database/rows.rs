@@ -10,6 +10,7 @@ use arrow::{
     error::ArrowError,
 };
 use chrono::{Datelike, NaiveDate, NaiveDateTime};
+use headwater_formats::{ArrowReader, Chunk, Layout};
 use headwater_formats::{arrow_type, limits};
 use headwater_spec::{DataType, Error, Result};
 
@@ -46,10 +47,24 @@ impl Value<'_> {
 }
 
 /// Some of a result's rows. A result has at least one chunk.
+#[derive(Clone)]
 pub struct RowChunk {
     pub columns: Arc<[Column]>,
     pub batches: Vec<RecordBatch>,
     pub notices: Vec<Error>,
+}
+
+impl RowChunk {
+    /// The rows for the shared reader, which is made when a result's first chunk shows its columns.
+    pub fn into_chunk(self, reader: &mut Option<ArrowReader>, name: &str, layout: &Layout) -> Result<Chunk> {
+        if self.columns.is_empty() {
+            return Err(Error::definition("the statement gives no result set")
+                .remedy("read from a query or a procedure that returns rows"));
+        }
+        let columns = self.columns.iter().map(|column| (column.name.as_str(), column.declared));
+        let made = reader.take().map_or_else(|| ArrowReader::new(name, columns, layout), Ok)?;
+        Ok(reader.insert(made).chunk(self.batches))
+    }
 }
 
 /// A run of values of one kind.

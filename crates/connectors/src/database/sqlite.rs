@@ -1,10 +1,11 @@
 //! SQLite. A column's declared type is only a hint there, so each value goes by its own.
 
 use headwater_spec::{DataType, Error, Result};
-use rusqlite::{Connection, OpenFlags, Statement, types::ValueRef};
+use rusqlite::{Connection, OpenFlags, Statement, params_from_iter, types::ValueRef};
 
 use super::{
     CONNECT_TIMEOUT, Column, Dialect, Session, decimal_type, failed,
+    load::values::{Cell, Destination, Payload},
     rows::{Rows, Value},
     watermark::Mark,
 };
@@ -25,10 +26,13 @@ static DIALECT: Dialect = Dialect {
 pub struct Sqlite(Connection);
 
 impl Sqlite {
-    pub fn open(path: &str) -> Result<Self> {
-        let connection =
-            Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)
-                .map_err(failed)?;
+    pub fn open(path: &str, writes: bool) -> Result<Self> {
+        let access = if writes {
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE
+        } else {
+            OpenFlags::SQLITE_OPEN_READ_ONLY
+        };
+        let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failed)?;
         connection.busy_timeout(CONNECT_TIMEOUT).map_err(failed)?;
         Ok(Self(connection))
     }
@@ -93,6 +97,25 @@ impl Session for Sqlite {
     /// Times are text, in several spellings and zones. One that SQLite cannot read becomes null, and so is always read.
     fn comparable_times(&self, column: &str) -> [String; 2] {
         [format!("datetime({column})"), "datetime('now')".to_owned()]
+    }
+
+    fn bulk_insert(&mut self, destination: &Destination, payload: Payload) -> Result<()> {
+        let Payload::Rows(batches) = payload else { return Ok(()) };
+        for batch in batches {
+            let sql = format!("INSERT INTO {} VALUES ({})", destination.into, vec!["?"; batch.num_columns()].join(","));
+            let mut statement = self.0.prepare(&sql).map_err(failed)?;
+            for row in 0..batch.num_rows() {
+                let value = |array| match Cell::of(array, row) {
+                    Cell::Null => ValueRef::Null,
+                    Cell::Integer(number) => ValueRef::Integer(number),
+                    Cell::Double(number) => ValueRef::Real(number),
+                    Cell::Text(text) => ValueRef::Text(text.as_bytes()),
+                    Cell::Binary(bytes) => ValueRef::Blob(bytes),
+                };
+                statement.execute(params_from_iter(batch.columns().iter().map(value))).map_err(failed)?;
+            }
+        }
+        Ok(())
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {

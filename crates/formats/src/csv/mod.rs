@@ -14,7 +14,7 @@ use self::{
     tokenizer::{Dialect, Row, Tokenizer},
 };
 use crate::{
-    Layout, Unparsed,
+    Layout, Lines, Unparsed,
     block::{Emit, rows_per_block},
     cell::{Kind, Store, trim},
     grid::{Columns, Grid},
@@ -28,6 +28,7 @@ pub struct CsvFile<'a> {
     dialect: Dialect,
     columns: Arc<Columns>,
     chunk_bytes: usize,
+    line_end: &'static str,
 }
 
 impl<'a> CsvFile<'a> {
@@ -47,10 +48,12 @@ impl<'a> CsvFile<'a> {
             keys = header::keys(names, width);
             body = first + usize::from(names.is_some());
         }
-        stream.take(sample.starts[body].0).check_utf8()?;
+        let head = stream.take(sample.starts[body].0);
+        head.check_utf8()?;
         stream.skip_to(opening.resume_at)?;
         Ok(Self {
             stream,
+            line_end: if head.bytes.ends_with(b"\r\n") { "\r\n" } else { "\n" },
             dialect: sample.dialect,
             columns: Arc::new(Columns::bind(keys, file, layout)?),
             // Wide rows need longer chunks to fill a row group.
@@ -64,6 +67,14 @@ impl Splitter for CsvFile<'_> {
         let dialect = self.dialect;
         let run = self.stream.next_run(self.chunk_bytes, |bytes| dialect.last_row_end(bytes))?;
         Ok(run.map(|run| Box::new(CsvChunk { run, dialect, columns: self.columns.clone() }) as _))
+    }
+
+    fn lines(&self) -> Option<Lines> {
+        self.stream.is_utf8().then_some(Lines {
+            delimiter: Some(self.dialect.delimiter),
+            end: self.line_end,
+            has_sql_times: false,
+        })
     }
 
     fn text_length(&self) -> Option<u64> {

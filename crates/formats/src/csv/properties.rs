@@ -23,8 +23,14 @@ fn random_field(random: &mut Rng, delimiter: char, escape: char) -> String {
 fn read_in_chunks(text: &str, read: &ReadOptions, chunk_bytes: usize) -> Vec<(u64, Vec<String>)> {
     let settings = Settings { default_datatype: DefaultDatatype::String, ..Settings::default() };
     let layout = Layout::new(&settings, read, chrono_tz::UTC, &Memory::default()).unwrap();
-    let input =
-        Input { name: "a.csv", bytes: Box::new(text.as_bytes()), size: 0, file: None, resume_at: 0, chunk_bytes };
+    let input = Input {
+        name: "a.csv".into(),
+        bytes: Box::new(text.as_bytes()),
+        size: 0,
+        file: None,
+        resume_at: 0,
+        chunk_bytes,
+    };
     let mut reader = Reader::open(input, 0, &layout).unwrap();
     let mut rows = Vec::new();
     while let Some(chunk) = reader.next_chunk(&layout).unwrap() {

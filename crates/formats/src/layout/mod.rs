@@ -140,15 +140,22 @@ impl Layout {
         is_kept
     }
 
+    /// Has files that are opened from now on read only the known columns whose names `reads` accepts, and any new ones.
+    pub fn read_only(&self, reads: impl Fn(&str) -> bool) {
+        for column in self.state.lock().tables.iter_mut().flat_map(|table| &mut table.columns) {
+            column.is_unread = !reads(&column.info.name);
+        }
+    }
+
     /// Whether rows of this pass were built on a guess that has since changed.
     pub fn is_stale(&self) -> bool {
         self.stale.load(Relaxed)
     }
 
     /// Starts another pass over the batch, keeping what was learnt.
-    pub fn restart(&mut self) {
-        self.stale = false.into();
-        let state = self.state.get_mut();
+    pub fn restart(&self) {
+        self.stale.store(false, Relaxed);
+        let state = &mut *self.state.lock();
         if std::mem::take(&mut state.reshaped) {
             state.tables = State::new(&self.rules, &self.memory).tables;
         }
@@ -239,7 +246,11 @@ impl Layout {
             if was_missed || (column.built && settle::data_type(column) != before) {
                 self.stale.store(true, Relaxed);
             }
-            column.kept.then(|| Slot { table: table.info.id, column: index, info: column.info.clone() })
+            (column.kept && !column.is_unread).then(|| Slot {
+                table: table.info.id,
+                column: index,
+                info: column.info.clone(),
+            })
         });
         Ok(slots.collect())
     }
@@ -264,7 +275,7 @@ impl Layout {
             }
             // The name becomes a folder, so nothing of a key but its letters and digits may reach it.
             let safe: String = name.chars().take(60).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
-            let suffix = table::unique(&join(&parent.suffix, &safe), |name| {
+            let suffix = names::unique(&join(&parent.suffix, &safe), |name| {
                 tables.iter().any(|table| names::fold(&table.info.suffix) == name)
             });
             let info = TableInfo { id, path: path.clone(), suffix, parent: Some(parent.clone()), is_list };

@@ -1,6 +1,6 @@
 //! What a finished pass concludes: the final columns and types, or that another pass is needed.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use arrow::array::new_empty_array;
 use headwater_spec::{
@@ -14,7 +14,7 @@ use super::{
     table::{Column, Table},
 };
 use crate::{
-    Piece, TablePiece,
+    ColumnInfo, Piece, TablePiece,
     typing::{Evidence, Guess, Spelling, Trust, arrow_type},
 };
 
@@ -32,7 +32,7 @@ pub struct Settled {
 
 impl Layout {
     /// Ends a pass. `None` means that the batch must be read again, after [`Layout::restart`].
-    pub fn settle(&mut self, rows: usize) -> Result<Option<Settled>> {
+    pub fn settle(&self, rows: usize) -> Result<Option<Settled>> {
         let mut again = self.is_stale();
         let mut state = self.state.lock();
         for table in &mut state.tables {
@@ -44,10 +44,25 @@ impl Layout {
         if again {
             return Ok(None);
         }
-        for column in state.tables.iter_mut().flat_map(|table| &mut table.columns) {
+        for column in state.tables.iter_mut().flat_map(|table| &mut table.columns).filter(|column| !column.is_unread) {
             again |= resolve_doubt(column)?;
         }
         if again { Ok(None) } else { self.conclude(&state, rows).map(Some) }
+    }
+
+    /// The columns of the first table with their types, as far as the rows so far tell.
+    pub fn columns_so_far(&self) -> Vec<(Arc<ColumnInfo>, Option<DataType>)> {
+        let state = self.state.lock();
+        ordered_columns(&state.tables[0], &state)
+            .iter()
+            .map(|column| (column.info.clone(), data_type(column)))
+            .collect()
+    }
+
+    /// Whether a column's values so far could mean something else, which more rows might show.
+    pub fn has_doubts(&self) -> bool {
+        let is_unsure = |(guess, conventions): &(Guess, Arc<_>)| guess.doubt(conventions).is_some() || is_blank(guess);
+        self.state.lock().columns().any(|column| !column.is_unread && column.guess.as_ref().is_some_and(is_unsure))
     }
 
     fn conclude(&self, state: &State, rows: usize) -> Result<Settled> {
@@ -91,7 +106,9 @@ impl Layout {
                     _ => {}
                 }
             }
-            settled.notices.extend(kept.iter().filter_map(|column| column.notice.clone()));
+            settled
+                .notices
+                .extend(kept.iter().filter_map(|column| column.notice.clone().filter(|_| !column.is_unread)));
             settled.notices.extend(kept.iter().filter_map(|column| changed_decimal_mark(column)));
             check_masked_parts(&kept)?;
             settled.add(table, &kept);
@@ -207,20 +224,24 @@ pub(super) fn data_type(column: &Column) -> Option<DataType> {
     guessed.or(column.stored.as_ref().and_then(|stored| stored.data_type))
 }
 
+/// Only `""` has been seen, which is the empty text.
+fn is_blank(guess: &Guess) -> bool {
+    let reading = guess.reading();
+    let typed = reading.data_type.is_some_and(|known| known != DataType::String);
+    reading.trust == Trust::Inferred && typed && !guess.evidence.has(Evidence::VALUE)
+}
+
 /// Makes an unsure column text, and says whether it did. A column whose type is fixed has no such way out.
 fn resolve_doubt(column: &mut Column) -> Result<bool> {
     let Some((guess, conventions)) = &mut column.guess else { return Ok(false) };
     let reading = guess.reading();
-    let typed = reading.data_type.is_some_and(|known| known != DataType::String);
-    // Only `""` has been seen, which is the empty text.
-    let blank = reading.trust == Trust::Inferred && typed && !guess.evidence.has(Evidence::VALUE);
     if let Some(doubt) = guess.doubt(conventions) {
         let (why, remedy) = doubt.describe();
         if reading.trust != Trust::Inferred {
             return Err(Error::data(why).in_column(&column.info.name).remedy(remedy));
         }
         column.notice = Some(Error::data(format!("stays text: {why}")).in_column(&column.info.name).remedy(remedy));
-    } else if !blank {
+    } else if !is_blank(guess) {
         return Ok(false);
     }
     *guess = Guess::text(conventions);

@@ -7,7 +7,7 @@ use std::{
 
 use headwater_spec::{
     DataType, DefaultDatatype, Error, Field, Mask, Result, SchemaChange,
-    names::{SEPARATOR, clean, fold, is_within, reference},
+    names::{SEPARATOR, clean, fold, is_within, reference, unique},
 };
 
 use super::{
@@ -34,12 +34,6 @@ pub fn base_name(origin: &[String]) -> String {
     let parts = origin.iter().map(|key| clean(key.split(TAG).next().unwrap_or("")));
     let parts: Vec<String> = parts.map(|part| if part.is_empty() { "column".to_owned() } else { part }).collect();
     if parts.is_empty() { "value".to_owned() } else { parts.join(SEPARATOR) }
-}
-
-/// `name`, or the first of `name_2`, `name_3`, … that is free.
-pub fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let candidates = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}_{number}")));
-    candidates.into_iter().find(|candidate| !is_taken(&fold(candidate))).unwrap_or_default()
 }
 
 /// The entity's own table, or a child table.
@@ -79,6 +73,8 @@ pub struct Column {
     pub origin: Origin,
     pub source_name: String,
     pub kept: bool,
+    /// It is kept, but this pass has no use for its values.
+    pub is_unread: bool,
     pub stored: Option<ColumnMemory>,
     /// Made when the first file that has the column is opened, under that file's conventions.
     pub guess: Option<(Guess, Arc<Conventions>)>,
@@ -200,6 +196,7 @@ impl Table {
             origin,
             source_name,
             kept,
+            is_unread: false,
             stored,
             guess: None,
             built: false,

@@ -168,6 +168,14 @@ pub fn data_type_of(arrow: &Arrow) -> DataType {
     }
 }
 
+/// An Arrow type as messages name it.
+pub fn type_name(arrow: &Arrow) -> String {
+    match data_type_of(arrow) {
+        known if arrow_type(known) == *arrow || arrow.is_string() => known.to_string(),
+        _ => arrow.to_string().to_lowercase(),
+    }
+}
+
 /// Whether `to` holds every value of `from` that has at most `digits` digits before the decimal mark.
 pub fn is_widening(from: DataType, to: DataType, digits: u8) -> bool {
     use DataType::*;

@@ -8,7 +8,7 @@ use std::{
 use headwater_connectors::database::{Extraction, ReadRequest};
 use headwater_formats::{ArrowReader, Chunk};
 use headwater_lake::{archive::Shelf, manifest::Extract};
-use headwater_spec::{DataType, Error, OutputFormat, Result};
+use headwater_spec::{DataType, OutputFormat, Result};
 
 use super::{
     extract::TextFiles,
@@ -29,13 +29,16 @@ pub struct DatabaseChunks<'a> {
 impl<'a> DatabaseChunks<'a> {
     pub fn start(pass: &'a Pass, shelf: Option<&'a Shelf>, bytes_read: &'a AtomicU64) -> Result<Self> {
         let Pass { loader, request, layout, ledger, .. } = *pass;
+        let (settings, keeps) = (&loader.entity.settings, |name: &str| layout.keeps(name));
+        let hides_columns = !settings.select.is_empty() || !settings.exclude.is_empty();
         let extraction = Extraction::start(&ReadRequest {
-            entity: &request.entity,
-            definition: loader.entity,
+            kind: request.entity.kind,
+            config: &request.entity.config,
+            entity: Some(loader.entity),
             root: &loader.project.root,
             zone: loader.project.timezone,
             watermark: ledger.watermark.as_ref().filter(|_| !request.ignores_watermark),
-            keeps: &|name| layout.keeps(name),
+            keeps: hides_columns.then_some(&keeps),
         })?;
         let copy = shelf.map(|shelf| TextFiles::new(request, shelf, Vec::new(), None));
         Ok(Self { pass, extraction, reader: None, copy, types: BTreeMap::new(), bytes_read })
@@ -45,23 +48,14 @@ impl<'a> DatabaseChunks<'a> {
 impl Chunks for DatabaseChunks<'_> {
     fn next(&mut self) -> Result<Option<(usize, Chunk)>> {
         let Some(rows) = self.extraction.next_chunk()? else { return Ok(None) };
-        if rows.columns.is_empty() {
-            return Err(Error::definition("the statement gives no result set")
-                .remedy("read from a query or a procedure that returns rows"));
+        if self.reader.is_none() {
+            self.types.extend(rows.columns.iter().filter_map(|column| Some((column.name.clone(), column.declared?))));
         }
-        let reader = match &mut self.reader {
-            Some(reader) => reader,
-            unopened => {
-                let columns = rows.columns.iter().map(|column| (column.name.as_str(), column.declared));
-                self.types.extend(columns.clone().filter_map(|(name, declared)| Some((name.to_owned(), declared?))));
-                unopened.insert(ArrowReader::new(self.pass.request.name_of(0), columns, self.pass.layout)?)
-            }
-        };
         for batch in &rows.batches {
             self.bytes_read.fetch_add(batch.get_array_memory_size() as u64, Relaxed);
             self.copy.as_mut().map_or(Ok(()), |copy| copy.write(batch))?;
         }
-        Ok(Some((0, reader.chunk(rows.batches))))
+        Ok(Some((0, rows.into_chunk(&mut self.reader, self.pass.request.name_of(0), self.pass.layout)?)))
     }
 
     fn finish(self: Box<Self>) -> Result<Receipt> {

@@ -3,7 +3,7 @@
 use arrow::{array::RecordBatch, datatypes::FieldRef};
 use chrono::DateTime;
 use chrono_tz::Tz;
-use headwater_engine::Lines;
+use headwater_formats::Lines;
 use headwater_formats::data_type_of;
 use headwater_lake::{
     archive::{Recorder, Shelf},
@@ -83,7 +83,8 @@ impl<'a> TextFiles<'a> {
     pub fn new(request: &'a Request, shelf: &'a Shelf, fields: Vec<FieldRef>, mark: Option<CdcMark>) -> Self {
         let entity = &request.entity;
         let delimiter = (format(entity) == OutputFormat::Csv).then(|| delimiter(entity));
-        let lines = Lines { delimiter, end: entity.config.line_delimiter.map_or("\n", |end| end.0) };
+        let lines =
+            Lines { delimiter, end: entity.config.line_delimiter.map_or("\n", |end| end.0), has_sql_times: false };
         Self { parts: Parts { request, shelf, mark, done: Vec::new() }, lines, fields, open: None }
     }
 
@@ -99,7 +100,9 @@ impl<'a> TextFiles<'a> {
         const STEP: usize = 8192;
         for start in (0..rows.num_rows()).step_by(STEP) {
             let mut file = self.open_file()?;
-            file.record(&self.lines.rows(&rows.slice(start, STEP.min(rows.num_rows() - start)))?)?;
+            let mut text = Vec::new();
+            self.lines.write(&rows.slice(start, STEP.min(rows.num_rows() - start)), &mut text)?;
+            file.record(&text)?;
             if self.parts.is_full(file.size()) { self.parts.end(file)? } else { self.open = Some(file) }
         }
         Ok(())

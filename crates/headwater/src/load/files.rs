@@ -150,7 +150,7 @@ impl Chunks for FileChunks<'_> {
                     let (tee, seekable) = file.open(loader, self.shelf, request.entity.config.suffix.as_deref())?;
                     let tee = Arc::new(Mutex::new(Some(tee)));
                     let input = Input {
-                        name: &file.record.path,
+                        name: file.record.path.clone(),
                         bytes: Box::new(Lent { tee: tee.clone(), bytes_read: self.bytes_read }),
                         size: file.record.size,
                         file: seekable,

@@ -158,7 +158,7 @@ impl<'a> Loader<'a> {
         }
         let replayed =
             request.replay.as_ref().map(|replay| replay.prepare(self, &ledger.memory)).transpose()?.flatten();
-        let (mut layout, replay_recipe) = match replayed {
+        let (layout, replay_recipe) = match replayed {
             Some((layout, recipe)) => (layout, Some(recipe)),
             None => (
                 Layout::new(&self.entity.settings, &self.entity.config.read, self.project.timezone, &ledger.memory)?,

@@ -139,8 +139,7 @@ impl Tables<'_> {
             if table == 0 {
                 self.guard_deletes(&diff, counts.read, silver.exists())?;
             }
-            (counts.inserted, counts.updated, counts.deleted) =
-                (diff.inserts.len() as u64, diff.updates.len() as u64, diff.deletes.len() as u64);
+            counts = Counts { rejected, ..diff.counts(counts.read) };
             if self.request.makes_delta() {
                 let delta = Delta { attempt: self.attempt, provenance, data: &shape.fields, fields: &fields };
                 (appended, marks) =

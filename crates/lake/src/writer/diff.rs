@@ -15,6 +15,7 @@ use super::{
     Delivery, Policy,
     index::{FileIndex, locate},
 };
+use crate::manifest::Counts;
 
 const UNMATCHED: u32 = u32::MAX;
 
@@ -133,6 +134,12 @@ impl Diff {
         }
         diff.sort_out(absent, old, index, new, gone)?;
         Ok(diff)
+    }
+
+    pub fn counts(&self, read: u64) -> Counts {
+        let [inserted, updated, deleted] =
+            [self.inserts.len(), self.updates.len(), self.deletes.len()].map(|rows| rows as u64);
+        Counts { read, inserted, updated, deleted, rejected: 0 }
     }
 
     /// Leaves one row for each repeated key: the latest by `valid_from`, or any of identical rows.

@@ -108,9 +108,13 @@ impl Home {
         (!files.is_empty()).then(|| StoredHashes::new(hashes))
     }
 
+    pub fn forget_indexes(&self) -> Result<()> {
+        disk::remove(&self.state().join("index"))
+    }
+
     /// Removes the indexes of the files that a commit took out of its table.
     pub(crate) fn remove_stale_indexes(&self, change: &TableChange) -> Result<()> {
-        for action in change.actions.iter().filter(|_| change.zone == Zone::Silver) {
+        for action in change.actions.iter().filter(|_| change.zone != Zone::Bronze) {
             if let Action::Remove(file) = action {
                 disk::remove(&self.index_folder(&change.table).join(file_name(&file.path)))?;
             }

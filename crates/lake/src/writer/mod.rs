@@ -7,6 +7,7 @@ mod history;
 mod index;
 mod output;
 mod rewrite;
+mod staged;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use headwater_spec::{Error, Place, Result, SilverType, SortOrder};
 pub use self::{
     diff::{Diff, Gone, KeySet},
     output::{Appended, Appender},
+    staged::Staged,
 };
 use self::{edit::Edit, index::FileIndex};
 use crate::{Attempt, Ledger, Table, Zone, manifest::TableChange};
@@ -81,10 +83,24 @@ impl<'a> Target<'a> {
             table: name.to_owned(),
             version: table.version().map_or(0, |version| version + 1),
             follows: ledger.batch_of(zone, name),
-            actions: table.schema_actions(&fields, zone, description)?,
+            actions: table.schema_actions(&fields, &[], zone == Zone::Silver, description)?,
             delivered: Vec::new(),
         };
         Ok(Self { attempt, table, change, fields, files: Vec::new(), rows: RowSet::default(), index: Vec::new() })
+    }
+
+    /// The main table of a home that keeps no ledger. It has `fields` already.
+    pub fn over(attempt: &'a Attempt, table: Table, fields: Vec<FieldRef>) -> Self {
+        let (name, version) = (attempt.home.entity.clone(), table.version().map_or(0, |version| version + 1));
+        let change = TableChange {
+            zone: Zone::Gold,
+            table: name,
+            version,
+            follows: 0,
+            actions: Vec::new(),
+            delivered: Vec::new(),
+        };
+        Self { attempt, table, change, fields, files: Vec::new(), rows: RowSet::default(), index: Vec::new() }
     }
 
     /// Silver's columns for a table of this shape.

@@ -290,6 +290,9 @@ impl<'a> Run<'a> {
     }
 
     fn write_feed(&mut self, rows: &RecordBatch, changes: &[Change]) -> Result<()> {
+        if !self.target.table.has_feed() {
+            return Ok(());
+        }
         let kinds: ArrayRef = Arc::new(StringArray::from_iter_values(changes.iter().map(|change| change.name())));
         self.feed.encode(&batch(changes.len(), columns(rows).chain([(CHANGE_TYPE, kinds)]))?)
     }

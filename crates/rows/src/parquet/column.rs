@@ -8,9 +8,10 @@ use std::{cell::RefCell, ops::Range, sync::Arc};
 use arrow::{
     array::{Array, ArrayRef, NullBufferBuilder, new_null_array},
     buffer::NullBuffer,
-    datatypes::{Field, FieldRef, Schema},
+    datatypes::{DataType, Field, FieldRef, Schema},
 };
 use bytes::Bytes;
+use headwater_formats::{arrow_type, data_type_of};
 use headwater_spec::{Context, Result};
 use parquet::{
     arrow::ArrowSchemaConverter,
@@ -39,15 +40,16 @@ pub struct Chunk {
 }
 
 /// How a column is described in our files.
-pub(super) fn describe(
-    name: &str,
-    data_type: &arrow::datatypes::DataType,
-) -> parquet::errors::Result<(FieldRef, ColumnDescPtr)> {
+pub(super) fn describe(name: &str, data_type: &DataType) -> parquet::errors::Result<(FieldRef, ColumnDescPtr)> {
     let field = Arc::new(Field::new(name, data_type.clone(), true));
     Ok((field.clone(), ArrowSchemaConverter::new().convert(&Schema::new([field]))?.column(0)))
 }
 
 impl Chunk {
+    pub fn can_encode(data_type: &DataType) -> bool {
+        *data_type == DataType::Int32 || arrow_type(data_type_of(data_type)) == *data_type
+    }
+
     /// The arrays, of which there is at least one, must all have the same type.
     pub fn encode(name: &str, arrays: &[ArrayRef]) -> Result<Self> {
         let encode = || {

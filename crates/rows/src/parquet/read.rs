@@ -16,7 +16,8 @@ use parquet::{
     arrow::{
         ProjectionMask,
         arrow_reader::{
-            ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+            ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+            RowSelection, RowSelectionPolicy,
         },
     },
     file::reader::ChunkReader,
@@ -49,6 +50,38 @@ impl DataFile {
             .map(|(position, field)| (field.name().clone(), position))
             .collect();
         Ok(Self { path: path.to_owned(), metadata, positions })
+    }
+
+    pub fn fields(&self) -> &[FieldRef] {
+        self.metadata.schema().fields()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.metadata.metadata().file_metadata().num_rows() as usize
+    }
+
+    pub fn groups(&self) -> usize {
+        self.metadata.metadata().num_row_groups()
+    }
+
+    /// A group's rows a few thousand at a time, with those of `fields` that the file has.
+    pub fn stream(&self, group: usize, fields: &[FieldRef]) -> Result<ParquetRecordBatchReader> {
+        let positions = fields.iter().filter_map(|field| self.positions.get(field.name()).copied());
+        self.reader(group, positions)?
+            .with_batch_size(8192)
+            .build()
+            .context(format_args!("read {}", self.path.display()))
+    }
+
+    fn reader(
+        &self,
+        group: usize,
+        positions: impl Iterator<Item = usize>,
+    ) -> Result<ParquetRecordBatchReaderBuilder<SharedFile>> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.path)?, self.metadata.clone());
+        Ok(builder
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), positions))
+            .with_row_groups(vec![group]))
     }
 
     pub fn has(&self, field: &Field) -> bool {
@@ -85,12 +118,10 @@ impl DataFile {
             if length == 0 || positions.is_empty() {
                 continue;
             }
-            let mut builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.path)?, self.metadata.clone())
-                    .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), positions.iter().copied()))
-                    .with_row_groups(vec![group])
-                    .with_row_selection_policy(RowSelectionPolicy::Auto { threshold })
-                    .with_batch_size(length);
+            let mut builder = self
+                .reader(group, positions.iter().copied())?
+                .with_row_selection_policy(RowSelectionPolicy::Auto { threshold })
+                .with_batch_size(length);
             if let Some(selection) = &selection {
                 builder = builder.with_row_selection(selection.clone());
             }

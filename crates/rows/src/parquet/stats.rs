@@ -56,7 +56,7 @@ fn to_json(value: &ArrayRef, round_up: bool) -> Option<Value> {
             .ok()
             .filter(|_| text.trim_matches(['-', '0', '.']).len() <= 15 && text.len() <= 40)
             .and_then(|value: f64| Some(Value::from(value)).filter(|json| !json.to_string().contains('e'))),
-        DataType::Int64 | DataType::Boolean => serde_json::from_str(&text).ok(),
+        DataType::Int32 | DataType::Int64 | DataType::Boolean => serde_json::from_str(&text).ok(),
         DataType::Float64 => {
             Some(value.as_primitive::<Float64Type>().value(0)).filter(|value| value.is_finite()).map(Value::from)
         }

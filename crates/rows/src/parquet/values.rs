@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanBufferBuilder},
-    datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType},
+    datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType},
 };
 use parquet::{
     data_type::{ByteArray, FixedLenByteArray},
@@ -72,6 +72,7 @@ impl Values {
             DataType::Timestamp(..) => {
                 gather(arrays, |array| array.as_primitive::<TimestampMicrosecondType>().values(), |value| value)
             }
+            DataType::Int32 => gather(arrays, |array| array.as_primitive::<Int32Type>().values(), i64::from),
             DataType::Date32 => gather(arrays, |array| array.as_primitive::<Date32Type>().values(), i64::from),
             DataType::Decimal128(..=18, _) => {
                 gather(arrays, |array| array.as_primitive::<Decimal128Type>().values(), |value| value as i64)

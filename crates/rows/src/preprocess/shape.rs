@@ -50,6 +50,20 @@ pub(super) fn fingerprint<'a, I: Iterator<Item = (&'a str, &'a ArrayRef)>>(
 }
 
 impl TableShape {
+    /// A table of its own, in which a change to any column is an update. `key` are positions in `fields`.
+    pub fn keyed(fields: Vec<FieldRef>, key: &[usize]) -> Self {
+        Self {
+            suffix: String::new(),
+            parent: None,
+            key: key.iter().map(|&position| fields[position].clone()).collect(),
+            parent_key_length: 0,
+            tracked: fields.clone(),
+            missing: HashSet::new(),
+            valid_from: None,
+            fields,
+        }
+    }
+
     /// The key hashes and row hashes of stored rows: the same that they had when they were delivered.
     pub fn fingerprint(&self, batch: &RecordBatch) -> (Vec<u128>, Vec<u64>) {
         let columns: HashMap<&str, &ArrayRef> =

@@ -4,7 +4,7 @@ mod copy;
 mod tls;
 
 use chrono_tz::Tz;
-use futures::StreamExt;
+use futures::{SinkExt, StreamExt};
 use headwater_spec::{DataType, Error, Result};
 use tokio_postgres::{Client, SimpleQueryMessage, config::SslMode};
 
@@ -13,6 +13,7 @@ use super::{
     Column, Dialect, Session,
     address::{Address, Security},
     failed, in_time,
+    load::values::{Destination, Payload},
     rows::{Rows, Value},
     watermark::Mark,
 };
@@ -182,6 +183,17 @@ impl Session for Postgres {
             DIALECT.text(&snapshot)
         );
         Ok(Some(((0..parts).map(condition).collect(), join)))
+    }
+
+    fn bulk_insert(&mut self, destination: &Destination, payload: Payload) -> Result<()> {
+        let Payload::Csv(text) = payload else { return Ok(()) };
+        let copied = self.runtime.block_on(async {
+            let copy = self.client.copy_in(&format!("COPY {} FROM STDIN (FORMAT csv)", destination.into)).await?;
+            let mut copy = std::pin::pin!(copy);
+            copy.send(bytes::Bytes::from(text)).await?;
+            copy.finish().await
+        });
+        copied.map(drop).map_err(failed)
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {

@@ -6,14 +6,8 @@ use arrow::{
     datatypes::{DataType, Field, Schema},
 };
 use datafusion::{
-    common::{
-        DFSchema,
-        tree_node::{Transformed, TreeNode},
-    },
-    error::DataFusionError,
-    logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast},
-    physical_expr::PhysicalExpr,
-    prelude::SessionContext,
+    common::DFSchema, error::DataFusionError, execution::SessionState, physical_expr::PhysicalExpr, prelude::Expr,
+    sql::sqlparser::ast,
 };
 use headwater_formats::{arrow_type, data_type_of};
 use headwater_rows::preprocess::Transform;
@@ -21,14 +15,16 @@ use headwater_spec::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::{
+    dialect,
     lexer::tokens,
-    query::{failed, session},
+    session::{compile, failed, plain_builder},
 };
 
 /// A SQL expression over `value`. It can reach no table, file or process.
 pub struct Expression {
     sql: String,
-    session: SessionContext,
+    parsed: ast::Expr,
+    state: SessionState,
     /// Planned once for each type of `value`.
     planned: Mutex<HashMap<DataType, Arc<dyn PhysicalExpr>>>,
 }
@@ -39,15 +35,26 @@ impl Expression {
         let lowered = tokens(sql).into_iter().map(
             |token| if token.is_name() { token.written.to_lowercase() } else { token.written.to_owned() } + token.after,
         );
-        let expression = Self { sql: lowered.collect(), session: session(), planned: Mutex::default() };
-        let parse = |data_type| expression.session.parse_sql_expr(&expression.sql, &schema(data_type)?);
-        let parsed = parse(DataType::Utf8)
-            .or_else(|cause| parse(DataType::Int64).or_else(|_| parse(DataType::Date32)).or(Err(cause)));
-        parsed.map_err(|cause| {
-            Error::definition(failed(cause).message)
-                .remedy("write a SQL expression over `value`, with text in single quotes")
-        })?;
-        Ok(expression)
+        let sql: String = lowered.collect();
+        let state = dialect::install(plain_builder(), true).build();
+        let planned = dialect::parse(&sql).and_then(|mut parsed| {
+            dialect::translate(&mut parsed);
+            let expression = Self { sql, parsed, state, planned: Mutex::default() };
+            let plan = |data_type| expression.plan(&schema(data_type)?);
+            let planned = plan(DataType::Utf8)
+                .or_else(|cause| plan(DataType::Int64).or_else(|_| plan(DataType::Date32)).or(Err(cause)));
+            planned.map(|_| expression).map_err(failed)
+        });
+        planned.map_err(|error| {
+            Error::definition(error.message).remedy("write a SQL expression over `value`, with text in single quotes")
+        })
+    }
+
+    fn plan(&self, schema: &DFSchema) -> Result<Expr, DataFusionError> {
+        let mut state = self.state.clone();
+        // `value * 1.25` must not turn an exact number into a double.
+        state.config_mut().options_mut().sql_parser.parse_float_as_decimal = schema.field(0).data_type().is_decimal();
+        state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: self.parsed.clone(), alias: None }, schema)
     }
 
     fn evaluate(&self, values: &ArrayRef) -> Result<ArrayRef, DataFusionError> {
@@ -56,17 +63,7 @@ impl Expression {
         let planned = match known {
             Some(planned) => planned,
             None => {
-                let mut state = self.session.state();
-                // `value * 1.25` must not turn an exact number into a double.
-                state.config_mut().options_mut().sql_parser.parse_float_as_decimal = values.data_type().is_decimal();
-                let context = datafusion::logical_expr::simplify::SimplifyContext::builder()
-                    .with_schema(Arc::new(schema.clone()))
-                    .with_current_time()
-                    .build();
-                let simplifier = datafusion::optimizer::simplify_expressions::ExprSimplifier::new(context);
-                let written = with_true_division(state.create_logical_expr(&self.sql, &schema)?, &schema)?;
-                let logical = simplifier.simplify(simplifier.coerce(written, &schema)?)?;
-                let planned = state.create_physical_expr(logical, &schema)?;
+                let planned = compile(&self.state, self.plan(&schema)?, &schema)?;
                 self.planned.lock().entry(values.data_type().clone()).or_insert(planned).clone()
             }
         };
@@ -87,18 +84,6 @@ impl Expression {
             (0..values.len()).map(|row| values.is_valid(row).then(|| next.next()).flatten()).collect();
         Ok(take(&result, &places, None)?)
     }
-}
-
-/// Makes 1999 / 100 give 19.99, so that a result does not depend on whether its column has held a fraction yet.
-fn with_true_division(expression: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
-    let is_whole = |side: &Expr| side.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
-    let rewritten = expression.transform_up(|part| match part {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) if is_whole(&left) && is_whole(&right) => {
-            Ok(Transformed::yes(cast(*left, DataType::Float64) / *right))
-        }
-        other => Ok(Transformed::no(other)),
-    });
-    Ok(rewritten?.data)
 }
 
 fn schema(data_type: DataType) -> Result<DFSchema, DataFusionError> {

@@ -1,0 +1,201 @@
+//! Makes frames, and runs them.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use arrow::datatypes::{FieldRef, Schema};
+use datafusion::{
+    catalog::TableProvider,
+    common::tree_node::{Transformed, TreeNode},
+    datasource::{empty::EmptyTable, provider_as_source},
+    execution::SessionState,
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE, expr::Alias},
+};
+use headwater_lake::Table;
+use headwater_spec::{
+    Error, Result,
+    pipeline::{Input, Pipeline},
+};
+
+use super::{Frame, Named, Promise, by_id};
+use crate::{
+    Catalog, Memory, Readable, Rows, catalog,
+    scan::Numbered,
+    session::{failed, session},
+};
+
+/// The result of fewer input rows than this always comes in order, since sorting it costs next to nothing.
+const FEW_ROWS: usize = 100_000;
+
+/// An input, ready to be planned.
+#[derive(Clone)]
+pub enum Opened {
+    Stream(Arc<dyn Readable>),
+    /// By its SQL name.
+    Lake(String),
+    Delta(PathBuf),
+}
+
+pub struct Planner<'a> {
+    pub(crate) state: SessionState,
+    pub(crate) memory: Memory,
+    pub(crate) catalog: Option<Catalog<'a>>,
+    /// The inputs of the pipeline, with their names.
+    inputs: Vec<(&'a str, &'a Input, Opened)>,
+    /// How often each name has been made an id.
+    ids: HashMap<String, usize>,
+    scans: usize,
+    input_rows: usize,
+    /// An input has sensitive columns, so messages show no values.
+    pub(crate) is_private: bool,
+    pub warnings: Vec<Error>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(catalog: Option<Catalog<'a>>, memory: Memory) -> Result<Self> {
+        let (inputs, ids, warnings) = Default::default();
+        Ok(Self {
+            state: session(memory)?,
+            memory,
+            catalog,
+            inputs,
+            ids,
+            scans: 0,
+            input_rows: 0,
+            is_private: false,
+            warnings,
+        })
+    }
+
+    /// The pipeline's main input. `opened` are its [inputs](Pipeline::inputs), in order.
+    pub fn start(&mut self, pipeline: &'a Pipeline, opened: Vec<Opened>) -> Result<Frame> {
+        self.inputs =
+            pipeline.inputs().into_iter().zip(opened).map(|((name, input), opened)| (name, input, opened)).collect();
+        self.input(|_, _| true)
+    }
+
+    pub(crate) fn input_names(&self) -> Vec<&'a str> {
+        self.inputs.iter().map(|(name, ..)| *name).filter(|name| !name.is_empty()).collect()
+    }
+
+    /// A scan of its own of the first input that `is_wanted`.
+    pub(crate) fn input(&mut self, is_wanted: impl Fn(&str, &Input) -> bool) -> Result<Frame> {
+        let found = self.inputs.iter().find(|(name, input, _)| is_wanted(name, input));
+        match found.ok_or_else(|| Error::definition("the pipeline has no such source"))?.2.clone() {
+            Opened::Stream(source) => self.stream(source),
+            Opened::Lake(name) => self.table(self.catalog.ok_or_else(catalog::no_project)?.named(&name)?),
+            Opened::Delta(folder) => self.table(catalog::delta_provider(Table::open(folder)?)?),
+        }
+    }
+
+    /// An id that no other column has, and that messages can show in place of the name.
+    pub(crate) fn id(&mut self, name: &str) -> String {
+        let name = name.replace('#', "##");
+        match *self.ids.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => name,
+            count => format!("{name}#{count}"),
+        }
+    }
+
+    pub(crate) fn named(&mut self, name: &str) -> Named {
+        Named { name: name.to_owned(), id: self.id(name) }
+    }
+
+    pub(crate) fn warn(&mut self, warning: Error) {
+        self.warnings.push(warning);
+    }
+
+    fn scan(&mut self, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+        self.scans += 1;
+        let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(provider), None);
+        scan.and_then(LogicalPlanBuilder::build).map_err(failed)
+    }
+
+    fn stream(&mut self, source: Arc<dyn Readable>) -> Result<Frame> {
+        let fields = source.fields();
+        let columns: Vec<Named> = fields.iter().map(|field| self.named(field.name())).collect();
+        let row = self.id("row number");
+        let ids: Vec<String> = columns.iter().map(|column| column.id.clone()).chain([row.clone()]).collect();
+        self.input_rows = self.input_rows.saturating_add(source.rows());
+        let plan = self.scan(Arc::new(Numbered::new(source, fields, &ids, self.scans)))?;
+        Ok(Frame { plan, columns, order: vec![by_id(&row).sort(true, false)], promise: Promise::AsRead })
+    }
+
+    pub(crate) fn table(&mut self, provider: Arc<dyn TableProvider>) -> Result<Frame> {
+        let schema = provider.schema();
+        let rows = provider.statistics().and_then(|statistics| statistics.num_rows.get_value().copied());
+        self.input_rows = self.input_rows.saturating_add(rows.unwrap_or(FEW_ROWS));
+        self.is_private |= schema.fields().iter().any(|field| catalog::is_sensitive(field));
+        let plan = self.scan(provider)?;
+        self.adopt(plan, &schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>())
+    }
+
+    /// A frame of no rows, whose ids are in the order of `fields`.
+    pub(crate) fn empty(&mut self, fields: &[FieldRef]) -> Result<Frame> {
+        self.table(Arc::new(EmptyTable::new(Arc::new(Schema::new(fields.to_vec())))))
+    }
+
+    /// A frame with no order, of any plan whose columns are to have `names`.
+    pub(crate) fn adopt(&mut self, plan: LogicalPlan, names: &[String]) -> Result<Frame> {
+        let columns: Vec<Named> = names.iter().map(|name| self.named(name)).collect();
+        let values = plan.schema().columns().into_iter().zip(&columns);
+        let values: Vec<Expr> = values.map(|(column, named)| Expr::Column(column).alias(&named.id)).collect();
+        Frame { plan, columns, order: Vec::new(), promise: Promise::None }.build(|plan| plan.project(values))
+    }
+
+    /// Replaces the parts of `values` that `is_part` accepts by new columns, and gives the parts under those ids.
+    pub(crate) fn extract(&mut self, values: &mut [(String, Expr)], is_part: fn(&Expr) -> bool) -> Result<Vec<Expr>> {
+        let mut parts: Vec<Alias> = Vec::new();
+        for (name, value) in values {
+            let replaced = std::mem::take(value).transform_down(|part| {
+                if !is_part(&part) {
+                    return Ok(Transformed::no(part));
+                }
+                let position = parts.iter().position(|known| *known.expr == part).unwrap_or(parts.len());
+                if position == parts.len() {
+                    parts.push(Alias::new(part, None::<&str>, self.id(&format!("part of {name}"))));
+                }
+                Ok(Transformed::yes(by_id(&parts[position].name)))
+            });
+            *value = replaced.map_err(failed)?.data;
+        }
+        Ok(parts.into_iter().map(Expr::Alias).collect())
+    }
+
+    /// Computes columns, which the frame does not yet have names for.
+    pub(crate) fn compute(&mut self, mut frame: Frame, mut values: Vec<(String, Expr)>) -> Result<(Frame, Vec<Named>)> {
+        for window in self.extract(&mut values, |part| matches!(part, Expr::WindowFunction(_)))? {
+            frame = frame.build(|plan| plan.window([window]))?.shuffled();
+        }
+        let columns: Vec<Named> = values.iter().map(|(name, _)| self.named(name)).collect();
+        let kept: Vec<Expr> = frame.live_ids().iter().map(|id| by_id(id)).collect();
+        let computed = values.into_iter().zip(&columns).map(|((_, value), column)| value.alias(&column.id));
+        Ok((frame.build(|plan| plan.project(kept.into_iter().chain(computed)))?, columns))
+    }
+
+    /// Adds columns, or replaces those of the same name in place. None sees another.
+    pub(crate) fn with_columns(&mut self, frame: Frame, values: Vec<(String, Expr)>) -> Result<Frame> {
+        let (frame, computed) = self.compute(frame, values)?;
+        let (mut columns, known) = (frame.columns.clone(), frame.columns.len());
+        for column in computed {
+            match columns[..known].iter().position(|old| old.name == column.name) {
+                Some(position) => columns[position] = column,
+                None => columns.push(column),
+            }
+        }
+        frame.with_names(columns)
+    }
+
+    pub fn run(&self, mut frame: Frame) -> Result<Rows> {
+        if frame.promise == Promise::None && self.input_rows >= FEW_ROWS {
+            frame.order.clear();
+        }
+        let names: Vec<String> = frame.names().map(str::to_owned).collect();
+        let (order, is_numbered) = (frame.order.clone(), frame.promise == Promise::AsRead && frame.order.len() == 1);
+        let values: Vec<Expr> = frame.live_ids().iter().map(|id| by_id(id)).collect();
+        frame = frame.build(|plan| plan.project(values))?;
+        if !order.is_empty() {
+            frame = frame.build(|plan| plan.sort(order))?;
+        }
+        Rows::run(&self.state, &frame.plan, &names, is_numbered)
+    }
+}

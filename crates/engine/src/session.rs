@@ -1,0 +1,141 @@
+//! The engine's settings, and its errors as ours.
+
+use std::sync::Arc;
+
+use datafusion::{
+    common::DFSchema,
+    error::DataFusionError,
+    execution::{SessionState, SessionStateBuilder, memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
+    logical_expr::{UNNAMED_TABLE, simplify::SimplifyContext},
+    optimizer::simplify_expressions::ExprSimplifier,
+    physical_expr::PhysicalExpr,
+    prelude::{Expr, SessionConfig},
+};
+use deltalake_core::delta_datafusion::planner::DeltaPlanner;
+use headwater_spec::{Error, Result};
+
+use crate::dialect;
+
+const OUT_OF_MEMORY: &str = "the work does not fit in the memory limit";
+/// What the program, its readers and its writers take outside the engine's accounts.
+const OVERHEAD_BYTES: usize = 100 << 20;
+
+/// How much memory a run may take. Past it, work spills to the temporary folder.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub bytes: usize,
+    /// Joins by sorting, which can spill, and not by hashing, which is faster.
+    pub is_frugal: bool,
+}
+
+impl Memory {
+    pub const SMALLEST: usize = 128_000_000;
+
+    pub fn new(bytes: usize) -> Self {
+        Self { bytes: bytes.max(Self::SMALLEST), is_frugal: false }
+    }
+
+    pub fn frugal(self) -> Self {
+        Self { is_frugal: true, ..self }
+    }
+
+    /// The part for each of `workers` that run at once.
+    pub fn shared_by(self, workers: usize) -> Self {
+        Self::new(OVERHEAD_BYTES + self.bytes.saturating_sub(OVERHEAD_BYTES) / workers.max(1))
+    }
+
+    /// What the engine may hold. It does not count all that it takes, and freed memory is not returned at once.
+    pub fn pool_bytes(self) -> usize {
+        let fraction: f64 = std::env::var("POOL").map_or(0.5, |v| v.parse().unwrap_or(0.5));
+        ((self.bytes.saturating_sub(OVERHEAD_BYTES) as f64 * fraction) as usize).max(24 << 20)
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::new(2_000_000_000)
+    }
+}
+
+pub fn is_out_of_memory(error: &Error) -> bool {
+    error.message == OUT_OF_MEMORY
+}
+
+/// A query that cannot be planned is the user's to correct; one that fails while running is not.
+pub(crate) fn failed(cause: DataFusionError) -> Error {
+    if std::env::var("DFERR").is_ok() {
+        eprintln!("{cause}");
+    }
+    let cause = cause.find_root();
+    let message = cause.strip_backtrace();
+    let message = ["\nThis issue was likely", "\n\tCandidate functions", " You might need to add explicit"]
+        .iter()
+        .fold(message.as_str(), |message, end| message.split(end).next().unwrap_or(message));
+    let message = ["Error during planning: ", "Arrow error: ", "Execution error: ", "Schema error: ", "Cast error: "]
+        .iter()
+        .fold(message, |message, start| message.strip_prefix(start).unwrap_or(message));
+    let error = match cause {
+        DataFusionError::External(ours) if ours.is::<Error>() => {
+            ours.downcast_ref().cloned().unwrap_or(Error::data(message))
+        }
+        DataFusionError::SQL(cause, _) => {
+            Error::definition(format!("invalid SQL: {}", cause.to_string().trim_start_matches("sql parser error: ")))
+        }
+        DataFusionError::Plan(_) | DataFusionError::SchemaError(..) | DataFusionError::NotImplemented(_) => {
+            Error::definition(message)
+        }
+        DataFusionError::ResourcesExhausted(_) => Error::system(OUT_OF_MEMORY).remedy("raise --memory-limit"),
+        DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => Error::system(message),
+        _ => Error::data(message),
+    };
+    Error { message: error.message.replace(&format!("{UNNAMED_TABLE}."), ""), ..error }
+}
+
+/// One of our errors, to be passed through the engine.
+pub(crate) fn external(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+/// With the engine's own functions and operators.
+pub(crate) fn plain_builder() -> SessionStateBuilder {
+    let mut config = SessionConfig::new().with_default_catalog_and_schema("lake", "silver");
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.execution.time_zone = Some("UTC".to_owned());
+    // Scans are parallel already, and dealing their batches out again would lose their order.
+    options.optimizer.enable_round_robin_repartition = false;
+    SessionStateBuilder::new().with_config(config).with_default_features()
+}
+
+pub(crate) fn session(memory: Memory) -> Result<SessionState> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory.pool_bytes())));
+    let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc().map_err(failed)?;
+    let mut builder = dialect::install(plain_builder(), false).with_runtime_env(runtime);
+    if let Some(options) = builder.config().as_mut().map(SessionConfig::options_mut) {
+        options.optimizer.prefer_hash_join = !memory.is_frugal;
+        // The pool is divided between partitions, and each needs room to merge what it has spilled.
+        let execution = &mut options.execution;
+        execution.target_partitions = execution.target_partitions.min(memory.pool_bytes() / (32 << 20)).max(2);
+        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(memory.pool_bytes() / 32);
+        for (key, value) in std::env::vars() {
+            if let Some(key) = key.strip_prefix("DF_") {
+                options.set(&format!("datafusion.{}", key.replace("__", ".")), &value).map_err(failed)?;
+            }
+        }
+    }
+    let mut state = builder.with_query_planner(DeltaPlanner::new()).build();
+    state.mark_start_execution();
+    Ok(state)
+}
+
+/// An expression that can be evaluated on batches of `schema`, outside any plan.
+pub(crate) fn compile(
+    state: &SessionState,
+    expression: Expr,
+    schema: &DFSchema,
+) -> Result<Arc<dyn PhysicalExpr>, DataFusionError> {
+    let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).with_current_time().build();
+    let simplifier = ExprSimplifier::new(context);
+    state.create_physical_expr(simplifier.simplify(simplifier.coerce(expression, schema)?)?, schema)
+}

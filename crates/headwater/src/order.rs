@@ -1,0 +1,106 @@
+//! The order of a project's work, told from what each piece reads and writes.
+
+use headwater_engine::{Catalog, same_name};
+use headwater_lake::Zone;
+use headwater_spec::{
+    Entity, Error, Normalization, Problems, Project,
+    graph::{self, Task},
+    names,
+    pipeline::{Input, Pipeline},
+};
+
+use crate::pipeline::resource::Resource;
+
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Entity(&'a Entity),
+    Pipeline(&'a Pipeline),
+}
+
+impl<'a> Item<'a> {
+    pub fn all(project: &'a Project) -> Vec<Self> {
+        project.entities.iter().map(Self::Entity).chain(project.pipelines.iter().map(Self::Pipeline)).collect()
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Entity(entity) => &entity.name,
+            Self::Pipeline(pipeline) => &pipeline.name,
+        }
+    }
+
+    fn reads(self, catalog: Catalog) -> Vec<Resource> {
+        match self {
+            Self::Entity(_) => Vec::new(),
+            Self::Pipeline(pipeline) => Resource::read_by(pipeline, Some(catalog)),
+        }
+    }
+
+    /// What it writes that stands for `read`, if reading that sees its work. For a child table, that is the parent.
+    fn provides(self, read: &Resource) -> Option<Resource> {
+        match (self, read) {
+            (Self::Entity(entity), Resource::Table(Zone::Bronze | Zone::Silver | Zone::Quarantine, name)) => {
+                let mut parents = name.match_indices(names::SEPARATOR).map(|(end, _)| &name[..end]);
+                let is_child = entity.settings.normalization != Normalization::Single
+                    && parents.any(|parent| same_name(parent, &entity.name));
+                (is_child || same_name(name, &entity.name)).then(|| Resource::Table(Zone::Silver, entity.name.clone()))
+            }
+            (Self::Pipeline(pipeline), _) => Resource::written_by(pipeline).filter(|written| read.sees(written)),
+            _ => None,
+        }
+    }
+
+    /// The name of an input that another item makes and has not made yet.
+    pub fn lacking(self, catalog: Catalog) -> Option<String> {
+        let others: Vec<Item> =
+            Item::all(catalog.project).into_iter().filter(|other| other.name() != self.name()).collect();
+        self.reads(catalog)
+            .iter()
+            .find_map(|read| others.iter().find_map(|other| other.provides(read)?.missing(Some(catalog))))
+    }
+}
+
+/// A task for each of the project's [items](Item::all).
+pub fn tasks(catalog: Catalog) -> Vec<Task> {
+    let items = Item::all(catalog.project);
+    let task = |(position, item): (usize, &Item)| {
+        let reads = item.reads(catalog);
+        let needs = (0..items.len())
+            .filter(|&other| other != position && reads.iter().any(|read| items[other].provides(read).is_some()));
+        // Those that write to one place take turns as they are listed.
+        let written = if let Item::Pipeline(pipeline) = item { Resource::written_by(pipeline) } else { None };
+        let after =
+            (0..position).filter(|&other| written.iter().any(|written| items[other].provides(written).is_some()));
+        Task { needs: needs.collect(), after: after.collect() }
+    };
+    items.iter().enumerate().map(task).collect()
+}
+
+/// Cycles, and tables that nothing makes.
+pub fn problems(catalog: Catalog) -> Problems {
+    let (items, mut problems) = (Item::all(catalog.project), Vec::new());
+    for pipeline in &catalog.project.pipelines {
+        for (key, input) in pipeline.inputs() {
+            let Input::Table(table) = input else { continue };
+            let unmade = catalog.split(&table.table).and_then(|(zone, name)| {
+                let read = Resource::Table(zone, name.to_owned());
+                let is_made =
+                    items.iter().any(|item| item.provides(&read).is_some()) || read.missing(Some(catalog)).is_none();
+                let known = catalog.project.entities.iter().map(|entity| entity.name.as_str());
+                let problem = Error::definition(format!("nothing in the project makes the table {}", table.table));
+                if is_made { Ok(()) } else { Err(problem.remedy(names::suggest(name, known))) }
+            });
+            let path = if key.is_empty() { vec!["source", "table"] } else { vec!["sources", key, "table"] };
+            problems.extend(unmade.err().map(|problem| pipeline.origin.locate(&path, problem)));
+        }
+    }
+    if let Err(cycle) = graph::order(&tasks(catalog)) {
+        let problem = graph::cycle_error(cycle.iter().map(|&item| items[item].name()));
+        problems.push(if let Item::Pipeline(first) = items[cycle[0]] {
+            first.origin.locate(&["name"], problem)
+        } else {
+            problem
+        });
+    }
+    problems
+}

@@ -1,0 +1,150 @@
+//! A Delta table, in the gold zone or anywhere else.
+
+use std::{fs::File, path::PathBuf};
+
+use arrow::{
+    array::RecordBatch,
+    datatypes::{Field, FieldRef},
+};
+use headwater_formats::{arrow_type, data_type_of};
+use headwater_lake::{
+    Home, NewData, Table,
+    disk::{self, Draft},
+    writer::{Gone, KeySet, Staged, Target},
+};
+use headwater_rows::{
+    Encoding,
+    convert::{arrange, match_columns},
+    parquet::RowSet,
+    preprocess::TableShape,
+};
+use headwater_spec::{Context, Error, Result, names, pipeline::Mode};
+
+use super::{Output, parts::Parts};
+
+pub struct DeltaTable {
+    table: Table,
+    /// A gold table's, which keeps its key index.
+    home: Option<Home>,
+    mode: Mode,
+    /// The table's columns after the write, and the positions there of the rows' own.
+    fields: Vec<FieldRef>,
+    positions: Vec<usize>,
+    keys: Vec<usize>,
+    partition_by: Vec<String>,
+    parts: Parts,
+    name: String,
+    draft: Draft,
+    _lock: Option<File>,
+}
+
+/// The columns as a lake's tables have them.
+fn table_fields(own: &[FieldRef]) -> Vec<FieldRef> {
+    let mut fields: Vec<FieldRef> = Vec::new();
+    for field in own {
+        let name = names::unique(&names::clean(field.name()), |name| {
+            fields.iter().any(|taken| names::fold(taken.name()) == name)
+        });
+        fields.push(Field::new(name, arrow_type(data_type_of(field.data_type())), true).into());
+    }
+    fields
+}
+
+impl DeltaTable {
+    pub fn open(
+        folder: PathBuf,
+        home: Option<Home>,
+        mode: Mode,
+        own: &[FieldRef],
+        keys: &[usize],
+        partition_by: &[usize],
+        held_bytes: usize,
+    ) -> Result<Self> {
+        let lock = folder.is_dir().then(|| disk::lock_folder(&folder)).transpose()?;
+        let table = Table::open(folder.clone())?;
+        table.check_writable()?;
+        let mut fields = table_fields(own);
+        let mut positions: Vec<usize> = (0..own.len()).collect();
+        let mut partition_by: Vec<String> = partition_by.iter().map(|&column| fields[column].name().clone()).collect();
+        if let Some((stored, partitions)) = table.layout().filter(|_| mode != Mode::Replace) {
+            let names: Vec<&str> = stored.iter().map(|field| field.name().as_str()).collect();
+            positions = match_columns(&fields, &names).map_err(|error| error.in_file(folder.display()))?;
+            let is_alike =
+                partition_by.iter().map(|name| names::fold(name)).eq(partitions.iter().map(|name| names::fold(name)));
+            if !(is_alike || partition_by.is_empty()) {
+                return Err(Error::definition(format!("the table is partitioned by [{}]", partitions.join(", ")))
+                    .remedy("remove `partition_by`, or overwrite the table"));
+            }
+            let is_ours =
+                stored.iter().zip(table_fields(&stored)).all(|(stored, own)| stored.data_type() == own.data_type());
+            if mode == Mode::Upsert && !(is_ours && partitions.is_empty()) {
+                return Err(Error::definition(
+                    "a table with partitions, nested columns or narrow numbers cannot be upserted",
+                )
+                .remedy("overwrite it, or append"));
+            }
+            (fields, partition_by) = (stored, partitions);
+        }
+        let keys = keys.iter().map(|&key| positions[key]).collect();
+        let columns =
+            partition_by.iter().filter_map(|name| fields.iter().position(|field| field.name() == name)).collect();
+        let (draft, name) = (Draft::near(&folder)?, format!("{}.parquet", uuid::Uuid::new_v4().simple()));
+        let parts = Parts::new(
+            (draft.path().to_owned(), name.clone()),
+            fields.clone(),
+            columns,
+            Encoding::PARQUET,
+            held_bytes,
+        )?;
+        Ok(Self { table, home, mode, fields, positions, keys, partition_by, parts, name, draft, _lock: lock })
+    }
+
+    /// Changes only the files that hold a changed row, as an entity's upsert does.
+    fn upsert(self, rows: &RowSet) -> Result<()> {
+        let scratch = tempfile::tempdir().context("make a temporary folder")?;
+        let home = self.home.unwrap_or_else(|| Home::scratch(scratch.path()));
+        let mut shape = TableShape::keyed(self.fields.clone(), &self.keys);
+        let is_missing = |(position, _): &(usize, &FieldRef)| !self.positions.contains(position);
+        shape.missing =
+            self.fields.iter().enumerate().filter(is_missing).map(|(_, field)| field.name().clone()).collect();
+        let attempt = home.begin(self.table.version().map_or(0, |version| version + 1))?;
+        let mut staged = Staged::new(&attempt, shape);
+        rows.groups.iter().try_for_each(|group| staged.write(rows.read_group(group, &self.fields, None)?))?;
+        let target = Target::over(&attempt, self.table, self.fields);
+        let (_, change) = staged.merge_into(target, &Gone::Under(KeySet::default()))?;
+        change.map_or(Ok(()), |(table, change)| attempt.commit_alone(table, &change))
+    }
+}
+
+impl Output for DeltaTable {
+    fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        self.parts.write(
+            arrange(&batch, &self.positions, &self.fields)
+                .map_err(|error| error.in_file(self.table.folder().display()))?,
+        )
+    }
+
+    fn commit(mut self: Box<Self>) -> Result<()> {
+        let written = self.parts.finish()?;
+        let drafted = |folder: &PathBuf| self.draft.path().join(folder).join(&self.name);
+        if self.mode == Mode::Upsert && self.table.version().is_some() {
+            let rows = RowSet::open(&written.iter().map(|part| drafted(&part.folder)).collect::<Vec<_>>())?;
+            return self.upsert(&rows);
+        }
+        let mut files = Vec::new();
+        for part in written {
+            let path = part.folder.join(&self.name);
+            disk::rename(&drafted(&part.folder), &self.table.folder().join(&path))?;
+            files.push(NewData { path, partition_values: part.values, stats: part.stats });
+        }
+        let replaces_layout = self.mode == Mode::Replace || self.table.version().is_none();
+        if let Some(home) = self.home.filter(|_| self.mode != Mode::Append) {
+            home.forget_indexes()?;
+        }
+        self.table.commit_files(
+            files,
+            self.mode != Mode::Append,
+            replaces_layout.then_some((&self.fields, &self.partition_by)),
+        )
+    }
+}

@@ -1,0 +1,180 @@
+//! Where a pipeline's rows go. Nothing is seen until the commit, and a sink that is dropped leaves no trace.
+
+mod delta;
+mod file;
+mod folder;
+mod parts;
+
+use std::path::Path;
+
+use arrow::{
+    array::RecordBatch,
+    datatypes::{DataType, Field, FieldRef, SchemaRef},
+};
+use headwater_connectors::database::Load;
+use headwater_engine::{Checks, Planner};
+use headwater_formats::{Lines, packing_of};
+use headwater_lake::{Lake, Zone};
+use headwater_rows::{
+    Encoding,
+    convert::{arrange, match_columns},
+};
+use headwater_spec::{
+    Error, Result, Rule, names,
+    pipeline::{Codec, FileFormat, FileSink, Input, Mode, Pipeline, Sink},
+};
+
+pub use self::parts::NULL_PARTITION;
+use self::{delta::DeltaTable, file::OneFile, folder::Folder};
+use super::{PipelineOptions, source::format_of};
+
+trait Output {
+    fn write(&mut self, batch: RecordBatch) -> Result<()>;
+
+    fn commit(self: Box<Self>) -> Result<()>;
+}
+
+impl Output for Load {
+    fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        Load::write(self, batch)
+    }
+
+    fn commit(self: Box<Self>) -> Result<()> {
+        Load::commit(*self)
+    }
+}
+
+pub struct Writer {
+    /// Absent in a dry run.
+    output: Option<Box<dyn Output>>,
+    /// A column that has held no value is text.
+    fields: Vec<FieldRef>,
+    /// An upsert cannot choose between two rows of one key.
+    key_check: Option<Checks>,
+}
+
+/// The positions in `fields` of the columns that a setting names.
+fn positions(names: &[String], fields: &[FieldRef], setting: &str) -> Result<Vec<usize>> {
+    let known: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
+    let position = |name: &String| {
+        let found = match_columns(&[Field::new(name, DataType::Null, true).into()], &known);
+        found.map(|found| found[0]).map_err(|_| {
+            Error::definition(format!("`{name}` is in `{setting}`, but is not a column"))
+                .remedy(names::suggest(name, known.iter().copied()))
+        })
+    };
+    names.iter().map(position).collect()
+}
+
+impl Writer {
+    pub fn open(
+        pipeline: &Pipeline,
+        options: &PipelineOptions,
+        schema: &SchemaRef,
+        planner: &mut Planner,
+    ) -> Result<Self> {
+        let typed = |field: &FieldRef| {
+            if field.data_type().is_null() {
+                Field::new(field.name(), DataType::Utf8, true).into()
+            } else {
+                field.clone()
+            }
+        };
+        let fields: Vec<FieldRef> = schema.fields().iter().map(typed).collect();
+        let Some(sink) = &pipeline.sink else { return Ok(Self { output: None, fields, key_check: None }) };
+        let (mode, root) = (sink.mode(), &pipeline.origin.root);
+        let key_names = if mode == Mode::Upsert { sink.upsert_keys() } else { &[] };
+        let keys = positions(key_names, &fields, "upsert_keys")?;
+        let key_check = (!keys.is_empty())
+            .then(|| Checks::new(&[Rule::Unique { columns: key_names.to_vec() }.into()], schema, planner));
+        let partition_by = if let Sink::File(file) = sink {
+            positions(&file.partition_by, &fields, "partition_by")?
+        } else {
+            Vec::new()
+        };
+        let held_bytes = options.memory.pool_bytes() / 4;
+        let output: Option<Box<dyn Output>> = match sink {
+            _ if options.dry_run => None,
+            Sink::Database(sink) => {
+                let is_same = |(_, input): &(&str, &Input)| matches!(input, Input::Database(source) if source.connection.expose() == sink.connection.expose());
+                Some(Box::new(Load::begin(sink, mode, &fields, &keys, root, pipeline.inputs().iter().any(is_same))?))
+            }
+            Sink::Table(table) => {
+                let project = options.project.ok_or_else(headwater_engine::no_project)?;
+                let lake = Lake::open(project)?;
+                let home = lake.home_in(Zone::Gold, table.name())?;
+                let folder = lake.zone(Zone::Gold).join(&home.entity);
+                Some(Box::new(DeltaTable::open(folder, Some(home), mode, &fields, &keys, &[], held_bytes)?))
+            }
+            Sink::File(file) => {
+                let path = root.join(&file.path);
+                Some(match encoding(file, &path)? {
+                    None => Box::new(DeltaTable::open(path, None, mode, &fields, &keys, &partition_by, held_bytes)?),
+                    Some((encoding, _)) if partition_by.is_empty() => {
+                        Box::new(OneFile::open(path, mode, &fields, encoding)?)
+                    }
+                    Some((encoding, extension)) => {
+                        Box::new(Folder::open(path, mode, &fields, partition_by, (encoding, extension), held_bytes)?)
+                    }
+                })
+            }
+        };
+        Ok(Self { output, fields, key_check: key_check.transpose()? })
+    }
+
+    pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        self.key_check.iter_mut().for_each(|check| check.add(&batch));
+        let Some(output) = &mut self.output else { return Ok(()) };
+        output.write(arrange(&batch, &Vec::from_iter(0..self.fields.len()), &self.fields)?)
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let results = self.key_check.map(Checks::finish).transpose()?.unwrap_or_default();
+        if let Some(repeated) = results.iter().find(|result| !result.passed) {
+            return Err(Error::data(format!("an upsert needs one row for each key, but {}", repeated.message))
+                .remedy("choose one with `op: dedup` first, or add a column to `upsert_keys`"));
+        }
+        self.output.map_or(Ok(()), Output::commit)
+    }
+}
+
+/// How a sink's files are written, and their extension. `None` for a Delta table.
+fn encoding(sink: &FileSink, path: &Path) -> Result<Option<(Encoding, String)>> {
+    let (options, name) = (&sink.options, path.to_string_lossy().to_lowercase());
+    let is_delta = sink.format.is_none() && path.join("_delta_log").is_dir();
+    let (delimiter, extension) = match format_of(sink.format, path).unwrap_or(FileFormat::Parquet) {
+        _ if is_delta => return Ok(None),
+        FileFormat::Delta => return Ok(None),
+        _ if path.join("_delta_log").is_dir() => {
+            return Err(Error::definition(format!("{} is a Delta table", path.display())).remedy("set `format: delta`"));
+        }
+        FileFormat::Parquet => {
+            return Ok(Some((
+                Encoding::Parquet { codec: options.compression, group_rows: options.row_group_size },
+                "parquet".into(),
+            )));
+        }
+        FileFormat::Csv => {
+            let by_name = if name.ends_with(".tsv") { b'\t' } else { b',' };
+            (Some(options.delimiter.and_then(|delimiter| delimiter.0).unwrap_or(by_name)), "csv")
+        }
+        FileFormat::Json => (None, "json"),
+        _ => {
+            return Err(
+                Error::definition("this format can only be read").remedy("set `format` to parquet, csv, json or delta")
+            );
+        }
+    };
+    let codec = options.compression.or(packing_of(&name));
+    let packing = match codec {
+        Some(Codec::Gzip) => ".gz",
+        Some(Codec::Zstd) => ".zst",
+        None | Some(Codec::None | Codec::Uncompressed) => "",
+        _ => return Err(Error::definition("CSV and JSON cannot have this `compression`").remedy("use gzip or zstd")),
+    };
+    let lines = Lines { delimiter, end: "\n", has_sql_times: true };
+    Ok(Some((
+        Encoding::Text { lines, has_header: options.header != Some(false), codec },
+        format!("{extension}{packing}"),
+    )))
+}

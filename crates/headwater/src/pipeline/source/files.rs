@@ -1,0 +1,108 @@
+//! The files of an input, and the columns that their paths give.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use arrow::{
+    array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array, new_null_array},
+    compute::{cast, take},
+    datatypes::{DataType, Field, FieldRef},
+};
+use headwater_connectors::PathPattern;
+use headwater_rows::convert::convert;
+use headwater_spec::{Context, Error, Result, pipeline::FileOptions};
+use percent_encoding::percent_decode_str;
+
+use crate::pipeline::sink::NULL_PARTITION;
+
+#[derive(Default)]
+pub struct Files {
+    /// In name order.
+    pub paths: Vec<PathBuf>,
+    /// Columns with one value for each file.
+    constants: Vec<(FieldRef, ArrayRef)>,
+}
+
+/// The `column=value` folders on a path.
+fn partitions(path: &Path) -> Vec<(String, Option<String>)> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let folders = path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
+    folders.map(|(name, value)| (decode(name), (value != NULL_PARTITION).then(|| decode(value)))).collect()
+}
+
+/// As integers, dates or booleans if they are all spelt just as those are.
+fn typed(texts: StringArray) -> ArrayRef {
+    let texts: ArrayRef = Arc::new(texts);
+    let exactly = |target| {
+        cast(&texts, &target).ok().filter(|typed| cast(typed, &DataType::Utf8).is_ok_and(|back| *back == *texts))
+    };
+    [DataType::Int64, DataType::Date32, DataType::Boolean].into_iter().find_map(exactly).unwrap_or(texts.clone())
+}
+
+impl Files {
+    /// There is at least one.
+    pub fn find(path: &Path, options: &FileOptions) -> Result<Self> {
+        let paths = PathPattern::new(path)?.files()?;
+        let Some(first) = paths.first() else {
+            return Err(Error::data(format!("no file matches {}", path.display())).remedy(
+                "check `path`: it is relative to the project, or for a file run by itself to the working folder",
+            ));
+        };
+        let mut constants = Vec::new();
+        let mut add = |name: &str, values: ArrayRef| {
+            constants.push((Field::new(name, values.data_type().clone(), true).into(), values))
+        };
+        let all: Vec<_> = paths.iter().map(|path| partitions(path)).collect();
+        for (name, _) in partitions(first).iter().filter(|_| options.hive_partitioning != Some(false)) {
+            let value = |own: &Vec<(String, Option<String>)>| {
+                own.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone())
+            };
+            all.iter()
+                .map(value)
+                .collect::<Option<StringArray>>()
+                .into_iter()
+                .for_each(|values| add(name, typed(values)));
+        }
+        if options.filename {
+            add(
+                "filename",
+                Arc::new(StringArray::from_iter_values(paths.iter().map(|path| path.display().to_string()))),
+            );
+        }
+        Ok(Self { paths, constants })
+    }
+
+    /// `fields`, and after them the columns from paths that have other names.
+    pub fn with_constants(&self, mut fields: Vec<FieldRef>) -> Vec<FieldRef> {
+        for (constant, _) in &self.constants {
+            if !fields.iter().any(|field| field.name().eq_ignore_ascii_case(constant.name())) {
+                fields.push(constant.clone());
+            }
+        }
+        fields
+    }
+
+    /// Some rows of a file as `fields`. `own` gives the arrays that the file has.
+    pub fn batch(
+        &self,
+        file: usize,
+        rows: usize,
+        fields: &[FieldRef],
+        own: impl Fn(usize) -> Option<ArrayRef>,
+    ) -> Result<RecordBatch> {
+        let column = |(position, field): (usize, &FieldRef)| {
+            let constant = || self.constants.iter().find(|(constant, _)| constant.name() == field.name());
+            let array = match own(position).ok_or_else(constant) {
+                Ok(array) => array,
+                Err(Some((_, values))) => {
+                    take(values, &UInt32Array::from_value(file as u32, rows), None).context("read a path")?
+                }
+                Err(None) => new_null_array(field.data_type(), rows),
+            };
+            Ok((field.name().clone(), convert(&array, field)?))
+        };
+        headwater_rows::batch(rows, fields.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?)
+    }
+}

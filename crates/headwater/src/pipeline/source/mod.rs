@@ -1,0 +1,84 @@
+//! A pipeline's inputs, opened.
+
+mod database;
+mod files;
+mod parquet;
+mod text;
+mod typed;
+
+use std::{path::Path, sync::Arc};
+
+use headwater_engine::Opened;
+use headwater_spec::{
+    Error, Result,
+    pipeline::{FileFormat, FileInput, Input},
+};
+
+use self::{database::Query, files::Files, parquet::Parquet, text::TextFiles, typed::Typed};
+
+#[derive(Default)]
+pub struct Sources {
+    opened: Vec<Opened>,
+    /// Those whose types are told from their values.
+    typed: Vec<Arc<Typed>>,
+}
+
+/// The format that is given, or else the one that the extension names.
+pub fn format_of(given: Option<FileFormat>, path: &Path) -> Option<FileFormat> {
+    given.or_else(|| Some(headwater_formats::file_type(path.to_str()?, &Default::default())?.into()))
+}
+
+impl Sources {
+    /// Reads just enough of an input to know its columns.
+    pub fn open(&mut self, input: &Input, root: &Path) -> Result<()> {
+        let opened = match input {
+            Input::Table(table) => Opened::Lake(table.table.clone()),
+            Input::Database(database) => self.add_typed(Typed::open(Box::new(Query::new(database, root)?))?),
+            Input::File(file) => self.open_files(file, &root.join(&file.path))?,
+        };
+        self.opened.push(opened);
+        Ok(())
+    }
+
+    fn add_typed(&mut self, source: Arc<Typed>) -> Opened {
+        self.typed.push(source.clone());
+        Opened::Stream(source)
+    }
+
+    fn open_files(&mut self, input: &FileInput, path: &Path) -> Result<Opened> {
+        if input.format == Some(FileFormat::Delta) || path.join("_delta_log").is_dir() {
+            return Ok(Opened::Delta(path.to_owned()));
+        }
+        let files = Files::find(path, &input.options)?;
+        let given = input.format.or(input.options.read.file_type.map(FileFormat::from));
+        Ok(match format_of(given, &files.paths[0]).unwrap_or(FileFormat::Parquet) {
+            FileFormat::Parquet => Opened::Stream(Arc::new(Parquet::open(files)?)),
+            format => self.add_typed(Typed::open(Box::new(TextFiles::new(files, format, &input.options)?))?),
+        })
+    }
+
+    pub fn opened(&self) -> Vec<Opened> {
+        self.opened.clone()
+    }
+
+    /// After a run: what there is to tell about the values, or `None` if it ran on the wrong types.
+    pub fn confirm(&self) -> Result<Option<Vec<Error>>> {
+        let notices = self.typed.iter().map(|source| source.confirm()).collect::<Result<Vec<_>>>()?;
+        let notices = notices.into_iter().collect::<Option<Vec<_>>>().map(|notices| notices.concat());
+        if notices.is_none() {
+            self.restart();
+        }
+        Ok(notices)
+    }
+
+    /// After a failure: reads on to see whether the types were the cause. True if the run is worth trying again.
+    pub fn learn(&self, reads_all_columns: bool) -> Result<bool> {
+        let changes = self.typed.iter().map(|source| source.learn(reads_all_columns)).collect::<Result<Vec<_>>>()?;
+        self.restart();
+        Ok(changes.contains(&true))
+    }
+
+    pub fn restart(&self) {
+        self.typed.iter().for_each(|source| source.restart());
+    }
+}

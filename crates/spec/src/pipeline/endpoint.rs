@@ -1,0 +1,256 @@
+//! What a pipeline reads and writes.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Character, Error, FileType, ReadOptions, Result, Secret, SourceKind};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Input {
+    File(Box<FileInput>),
+    Database(DatabaseInput),
+    /// A table of the project's lake.
+    Table(TableInput),
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct FileInput {
+    /// A file, a folder, or a glob.
+    pub path: String,
+    /// Default: by the extension, else parquet.
+    pub format: Option<FileFormat>,
+    #[serde(default)]
+    pub options: FileOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileFormat {
+    Parquet,
+    Csv,
+    Json,
+    Delta,
+    /// For sources only.
+    Xml,
+    /// For sources only.
+    Xlsx,
+}
+
+impl From<FileType> for FileFormat {
+    fn from(file_type: FileType) -> Self {
+        match file_type {
+            FileType::Csv => Self::Csv,
+            FileType::Json => Self::Json,
+            FileType::Xml => Self::Xml,
+            FileType::Xlsx => Self::Xlsx,
+            FileType::Parquet => Self::Parquet,
+        }
+    }
+}
+
+/// The read options of entities, and DuckDB's usual ones.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FileOptions {
+    #[serde(flatten)]
+    pub read: ReadOptions,
+    /// The types of some columns.
+    #[schemars(extend("x-aliases" = ["dtypes", "column_types"]))]
+    pub types: IndexMap<String, String>,
+    /// The names and types of all columns, in order.
+    pub columns: IndexMap<String, String>,
+    /// CSV: the names of the columns, in order.
+    #[schemars(extend("x-aliases" = ["column_names"]))]
+    pub names: Vec<String>,
+    /// Reads every column as text.
+    pub all_varchar: bool,
+    /// Leaves out rows that cannot be read, with a warning.
+    pub ignore_errors: bool,
+    /// Adds the column `filename`.
+    pub filename: bool,
+    /// Whether folders named `column=value` give columns. Default: true.
+    pub hive_partitioning: Option<bool>,
+    /// No effect: every value is checked.
+    sample_size: Option<String>,
+    /// No effect: what is not given is worked out.
+    auto_detect: Option<bool>,
+    /// No effect: files are always united by column name.
+    union_by_name: Option<bool>,
+    /// No effect: the extension tells.
+    compression: Option<String>,
+    /// No effect: JSON lines and arrays are told apart.
+    format: Option<String>,
+    /// No effect.
+    parallel: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct DatabaseInput {
+    /// Like postgresql://user:password@host/database, or the path of a SQLite file.
+    pub connection: Secret,
+    /// It wins over `table`.
+    pub query: Option<String>,
+    pub table: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct TableInput {
+    /// Like silver.orders.
+    pub table: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Sink {
+    File(FileSink),
+    Database(DatabaseSink),
+    /// A table in the gold zone of the project's lake.
+    Table(TableSink),
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct FileSink {
+    pub path: String,
+    /// Default: by the extension, else parquet.
+    pub format: Option<FileFormat>,
+    /// Makes `path` a folder, with a folder `column=value` for each value.
+    #[serde(default)]
+    pub partition_by: Vec<String>,
+    /// Default: overwrite. Only Delta can upsert.
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["merge_keys", "keys"]))]
+    pub upsert_keys: Vec<String>,
+    #[serde(default)]
+    pub options: SinkOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SinkOptions {
+    /// CSV. Default: a comma.
+    #[schemars(extend("x-aliases" = ["delim", "sep", "separator"]))]
+    pub delimiter: Option<Character>,
+    /// CSV. Default: true.
+    pub header: Option<bool>,
+    /// Default: zstd for Parquet, and by the extension for CSV and JSON, which take gzip and zstd.
+    pub compression: Option<Codec>,
+    /// Parquet: the most rows in a row group.
+    #[schemars(range(min = 1))]
+    pub row_group_size: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Codec {
+    Zstd,
+    Snappy,
+    Gzip,
+    Lz4,
+    None,
+    Uncompressed,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct DatabaseSink {
+    /// Like postgresql://user:password@host/database, or the path of a SQLite file.
+    pub connection: Secret,
+    /// It is created if it is missing.
+    pub table: String,
+    /// Default: append.
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["merge_keys", "keys"]))]
+    pub upsert_keys: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct TableSink {
+    /// Like gold.revenue.
+    pub table: String,
+    /// Default: overwrite.
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["merge_keys", "keys"]))]
+    pub upsert_keys: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Append,
+    /// The rows and the columns become the result's.
+    #[schemars(extend("x-aliases" = ["overwrite"]))]
+    Replace,
+    /// The rows become the result's. A database table keeps its definition.
+    Truncate,
+    /// Rows whose `upsert_keys` match are updated, and the others added.
+    #[schemars(extend("x-aliases" = ["merge"]))]
+    Upsert,
+}
+
+impl Sink {
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::File(FileSink { mode, .. }) | Self::Table(TableSink { mode, .. }) => mode.unwrap_or(Mode::Replace),
+            Self::Database(sink) => sink.mode.unwrap_or(Mode::Append),
+        }
+    }
+
+    pub fn upsert_keys(&self) -> &[String] {
+        let (Self::File(FileSink { upsert_keys, .. })
+        | Self::Database(DatabaseSink { upsert_keys, .. })
+        | Self::Table(TableSink { upsert_keys, .. })) = self;
+        upsert_keys
+    }
+
+    /// Its `type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Database(_) => "database",
+            Self::Table(_) => "table",
+        }
+    }
+}
+
+impl Input {
+    /// Its `type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Database(_) => "database",
+            Self::Table(_) => "table",
+        }
+    }
+}
+
+impl TableSink {
+    /// The table's name without its zone.
+    pub fn name(&self) -> &str {
+        self.table.split_once('.').map_or(&self.table, |(_, name)| name)
+    }
+}
+
+impl SourceKind {
+    /// The database that a pipeline's `connection` names.
+    pub fn of_connection(connection: &Secret) -> Result<Self> {
+        let text = connection.expose().trim().to_lowercase();
+        let scheme = text.split_once("://").map(|(scheme, _)| scheme.split('+').next().unwrap_or(scheme));
+        let is_duckdb = scheme.map_or(text.ends_with(".duckdb") || text.ends_with(".ddb"), |name| name == "duckdb");
+        match scheme {
+            _ if is_duckdb => Err(Error::definition("this build cannot open a DuckDB database")
+                .remedy("export its table to Parquet, or use another database")),
+            Some("postgres" | "postgresql") => Ok(Self::Postgres),
+            Some("mysql" | "mariadb") => Ok(Self::Mysql),
+            Some("sqlserver" | "mssql") => Ok(Self::Sqlserver),
+            Some("oracle") => Ok(Self::Oracle),
+            Some("sqlite") => Ok(Self::Sqlite),
+            None if [".db", ".sqlite", ".sqlite3", ".db3"].iter().any(|end| text.ends_with(end)) => Ok(Self::Sqlite),
+            _ => Err(Error::definition("`connection` names no database that Headwater knows")
+                .remedy("start it with postgresql://, mysql://, sqlserver://, oracle:// or sqlite://")),
+        }
+    }
+}

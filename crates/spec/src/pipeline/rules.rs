@@ -1,0 +1,125 @@
+//! Rules that span several keys of a pipeline.
+
+use super::{
+    Engine, FileFormat, Input, Mode, Pipeline, Sink, Transform,
+    transform::{Join, Right, WindowFunction},
+};
+use crate::{Error, Problems, SourceKind, names, project::Name};
+
+struct Rules<'a> {
+    pipeline: &'a Pipeline,
+    problems: Problems,
+}
+
+impl Pipeline {
+    /// What is wrong with it, as far as can be told without its data or a SQL engine.
+    pub fn problems(&self) -> Problems {
+        let mut rules = Rules { pipeline: self, problems: Vec::new() };
+        match (&self.source, self.sources.is_empty()) {
+            (None, true) => rules.report(&[], "the pipeline has no source", "add `source`, or `sources` for several"),
+            (Some(input), true) => rules.input(&["source"], input),
+            _ => self.sources.iter().for_each(|(name, input)| rules.input(&["sources", name], input)),
+        }
+        if self.engine == Some(Engine::Spark) {
+            rules.report(&["engine"], "this build has no Spark engine", "remove `engine`, or pass --engine datafusion");
+        }
+        for (position, transform) in self.transforms.iter().enumerate() {
+            rules.transform(&["transforms", &position.to_string()], transform);
+        }
+        rules.problems.extend(crate::checks::problems(&self.checks, &self.origin));
+        self.sink.iter().for_each(|sink| rules.sink(sink));
+        rules.problems
+    }
+}
+
+impl Rules<'_> {
+    fn report(&mut self, path: &[&str], message: impl std::fmt::Display, remedy: impl std::fmt::Display) {
+        self.add(path, Some(Error::definition(message).remedy(remedy)));
+    }
+
+    fn add(&mut self, path: &[&str], problem: Option<Error>) {
+        self.problems.extend(problem.map(|problem| self.pipeline.origin.locate(path, problem)));
+    }
+
+    fn path(&mut self, at: &[&str], path: &str) {
+        if path.contains("://") {
+            self.report(at, "this build reads and writes files in folders, not at URLs", "give a path");
+        } else if path.trim().is_empty() {
+            self.report(at, "`path` is empty", "give a path");
+        }
+    }
+
+    fn input(&mut self, at: &[&str], input: &Input) {
+        match input {
+            Input::File(file) => self.path(at, &file.path),
+            Input::Database(database) => {
+                self.add(at, SourceKind::of_connection(&database.connection).err());
+                if database.query.is_none() && database.table.is_none() {
+                    self.report(at, "a database source reads a `table` or a `query`", "set one of them");
+                }
+            }
+            Input::Table(_) => {}
+        }
+    }
+
+    fn source_name(&mut self, at: &[&str], name: &str) {
+        let known = &self.pipeline.sources;
+        if !known.contains_key(name) {
+            let remedy = match known.is_empty() {
+                true => "list every input under `sources`, the main one first".to_owned(),
+                false => names::suggest(name, known.keys().map(String::as_str)),
+            };
+            self.report(at, format!("no source is named `{name}`"), remedy);
+        }
+    }
+
+    fn transform(&mut self, at: &[&str], transform: &Transform) {
+        match transform {
+            Transform::Join(Join { right: Right::Name(name), .. }) => self.source_name(at, name),
+            Transform::Join(Join { right: Right::Inline(input), .. }) => self.input(at, input),
+            Transform::Union(union) => union.sources.iter().for_each(|name| self.source_name(at, name)),
+            Transform::Sort(sort) if sort.descending.len() > 1 && sort.descending.len() != sort.by.len() => {
+                self.report(at, "`descending` and `by` differ in length", "give one direction, or one for each column");
+            }
+            Transform::Window(window) => {
+                use WindowFunction::{Count, DenseRank, Rank, RowNumber};
+                for entry in &window.columns {
+                    if entry.column.is_none() && !matches!(entry.func, RowNumber | Rank | DenseRank | Count) {
+                        self.report(at, format!("`{}` has no `column`", entry.name), "name the column that it reads");
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn sink(&mut self, sink: &Sink) {
+        let (at, upserts) = (&["sink"], sink.mode() == Mode::Upsert);
+        if upserts && sink.upsert_keys().is_empty() {
+            self.report(at, "an upsert needs `upsert_keys`", "list the columns that identify a row");
+        }
+        match sink {
+            Sink::File(file) => {
+                self.path(at, &file.path);
+                if matches!(file.format, Some(FileFormat::Xml | FileFormat::Xlsx)) {
+                    self.report(&["sink", "format"], "this format can only be read", "use parquet, csv, json or delta");
+                }
+                if upserts && (file.format != Some(FileFormat::Delta) || !file.partition_by.is_empty()) {
+                    let message = "of files, only a Delta table without partitions can be upserted";
+                    self.report(&["sink", "mode"], message, "use `format: delta`, or overwrite or append");
+                }
+                if file.options.delimiter.is_some_and(|delimiter| matches!(delimiter.0, None | Some(b'"'))) {
+                    self.report(&["sink", "options"], "`delimiter` is empty or a quote", "choose another character");
+                }
+            }
+            Sink::Database(database) => self.add(at, SourceKind::of_connection(&database.connection).err()),
+            Sink::Table(table) => {
+                self.add(&["sink", "table"], table.name().parse::<Name>().err());
+                if table.table.split_once('.').is_some_and(|(zone, _)| !zone.eq_ignore_ascii_case("gold")) {
+                    let remedy = format!("write gold.{}", table.name());
+                    self.report(&["sink", "table"], "a pipeline writes only to the gold zone", remedy);
+                }
+            }
+        }
+    }
+}
