@@ -17,14 +17,14 @@ select * from (values
 SCALARS = """
 i / 2; i // 2; i % 3; i ** 2; i ^ 2; -i + 2 * (i - 1); m * 1.25; m / 3; m + i; f * i
 abs(i); sign(f); round(f, 2); round(m, 1); floor(f); ceil(f); sqrt(abs(i)); power(i, 2); ln(abs(i) + 1); log10(100)
-greatest(i, 3); least(i, f); isnan(f); isfinite(f); cast(least(f, 9) as integer); cast(m as bigint); i::double
+greatest(i, 3); least(i, f); isnan(f); isfinite(f); cast(least(f, 9) + 0.2 as integer); cast(m as bigint); i::double
 cast(f as varchar); cast(t as varchar); d::varchar; m::varchar; b::varchar; try_cast(s as integer); '12'::int + i
 i between -7 and 0; i not between 1 and 9; i in (0, 7); i is distinct from 7; not b or i > 0; b and s <> ''
 case when i > 0 then 'up' when i < 0 then 'down' else 'flat' end; case i when 7 then f end; if(b, i, -i); ifnull(i, 0)
 s || '!' || i; s ilike 'ADA%'; s not like '%-%'; s similar to 'Ada.*'; upper(s); len(s); length(s); reverse(s)
 substr(s, 2, 3); substring(s from 2 for 3); left(s, 3); right(s, 2); replace(s, 'a', 'o'); lpad(s, 14, '*'); repeat(s, 2)
 ltrim(s); rtrim(s); split_part(s, ' ', 2); strpos(s, 'a'); position('a' in s); contains(s, 'Love'); starts_with(s, 'A')
-ends_with(s, 'e'); concat_ws('-', s, 'x'); md5(s); sha1(s); sha256(s); string_split(s, 'a')[1]; ascii('a') + i
+ends_with(s, 'e'); concat_ws('-', s, 'x'); md5(s); sha1(s); sha256(s); string_split(s || '.', 'a')[1]; ascii('a') + i
 regexp_matches(s, '[0-9]+'); regexp_full_match(s, '[A-Za-z ]+'); regexp_extract(s, '[0-9]+'); regexp_extract(s, '(x)?([a-z]+)-', 2)
 regexp_replace(s, '[aeiou]', '_'); regexp_replace(s, '[aeiou]', '_', 'g')
 year(d); quarter(d); month(t); week(d); day(d); dayofweek(d); isodow(d); dayofyear(d); hour(t); minute(t); second(t)

@@ -84,10 +84,12 @@ CASES = {
     "ordered cast more": {
         "transforms": [
             op("cast", columns={"qty": "int32", "price": "decimal(10,2)", "seen": "date"}),
-            op("cast", columns={"paid": "INT", "day": "str"}),
+            op("cast", columns={"day": "STR"}),
         ]
     },
-    "ordered cast to text": {"transforms": [op("cast", columns={"price": "str", "qty": "str", "paid": "str"})]},
+    "ordered cast to text": {
+        "transforms": [*derive(x="price * 3"), op("cast", columns={"x": "str", "qty": "str", "paid": "str"})]
+    },
     "ordered fill_null": {
         "transforms": [op("fill_null", columns={"qty": 0, "note": "n/a", "paid": False, "price": 1})]
     },

@@ -43,6 +43,8 @@ impl From<Problems> for Failure {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    #[cfg(unix)]
+    return_memory_promptly(arguments.memory_limit);
     execute(&arguments).unwrap_or_else(|Failure(errors)| {
         errors.iter().for_each(|error| eprintln!("error: {}", printable(&error.to_string())));
         if arguments.json && !matches!(arguments.command, Command::Sql { .. }) {
@@ -50,6 +52,21 @@ fn main() -> ExitCode {
         }
         exit_code(&errors)
     })
+}
+
+/// The allocator keeps what was freed in the last second, which a low limit has no room for. It reads its settings
+/// before `main`, so the program starts again.
+#[cfg(unix)]
+fn return_memory_promptly(limit: headwater::Memory) {
+    use std::{env, os::unix::process::CommandExt, process::Command};
+    const DELAY: &str = "MIMALLOC_PURGE_DELAY";
+    if limit.bytes < 1_000_000_000
+        && env::var_os(DELAY).is_none()
+        && let Ok(program) = env::current_exe()
+    {
+        let milliseconds = limit.bytes / 25_000_000;
+        drop(Command::new(program).args(env::args_os().skip(1)).env(DELAY, milliseconds.to_string()).exec());
+    }
 }
 
 fn exit_code<'a>(errors: impl IntoIterator<Item = &'a Error>) -> ExitCode {

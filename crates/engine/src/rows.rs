@@ -19,7 +19,10 @@ use futures::StreamExt;
 use headwater_lake::block_on;
 use headwater_spec::{Context, Result};
 
-use crate::session::failed;
+use crate::{
+    Memory,
+    session::{failed, within},
+};
 
 /// How many batches a partition may work ahead of their reader.
 const AHEAD: usize = 8;
@@ -38,7 +41,7 @@ struct Part {
 }
 
 /// The one form that results have of each kind of value.
-fn plain(data_type: &DataType) -> DataType {
+pub(crate) fn plain(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
@@ -50,18 +53,21 @@ fn plain(data_type: &DataType) -> DataType {
 impl Rows {
     /// Runs `plan`, whose first columns get `names`. If `is_numbered`, it is sorted by its last column alone, which
     /// holds the numbers of scanned rows.
-    pub(crate) fn run(state: &SessionState, plan: &LogicalPlan, names: &[String], is_numbered: bool) -> Result<Self> {
+    pub(crate) fn run(
+        state: &SessionState,
+        memory: Memory,
+        plan: &LogicalPlan,
+        names: &[String],
+        is_numbered: bool,
+    ) -> Result<Self> {
         let (types, streams) = block_on(async {
-            let plan = state.create_physical_plan(plan).await?;
-            if std::env::var("DFPLAN").is_ok() {
-                eprintln!("{}", datafusion::physical_plan::displayable(plan.as_ref()).indent(false));
-            }
+            let (plan, context) = within(memory, state.create_physical_plan(plan).await?, state)?;
             // The engine would merge row by row and copy every value, where whole runs can be passed on.
             let merge =
                 plan.downcast_ref::<SortPreservingMergeExec>().filter(|_| is_numbered && plan.fetch().is_none());
             let streams = match merge {
-                Some(merge) => execute_stream_partitioned(merge.input().clone(), state.task_ctx())?,
-                None => vec![execute_stream(plan.clone(), state.task_ctx())?],
+                Some(merge) => execute_stream_partitioned(merge.input().clone(), context)?,
+                None => vec![execute_stream(plan.clone(), context)?],
             };
             Ok((plan.schema(), streams.into_iter().map(|stream| spawn_buffered(stream, AHEAD)).collect::<Vec<_>>()))
         })

@@ -40,11 +40,17 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 pub type Job = Box<dyn FnOnce() -> Result<Batches> + Send>;
 pub type Jobs = Box<dyn Iterator<Item = Result<Job>> + Send>;
 
+/// A guess, which chooses the size of batches and the side of a join that is held in memory.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    pub rows: usize,
+    pub row_bytes: usize,
+}
+
 pub trait Readable: Send + Sync {
     fn fields(&self) -> Vec<FieldRef>;
 
-    /// A guess, which chooses the side of a join that is held in memory.
-    fn rows(&self) -> usize;
+    fn size(&self) -> Size;
 
     /// Starts a read, whose batches have just `fields`. It is called on a thread of its own, and may block.
     fn open(self: Arc<Self>, fields: Vec<FieldRef>) -> Result<Jobs>;
@@ -183,7 +189,7 @@ impl ExecutionPlan for Scan {
     }
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> EngineResult<Arc<Statistics>> {
-        let (rows, schema) = (self.table.source.rows(), &self.table.schema);
+        let (rows, schema) = (self.table.source.size().rows, &self.table.schema);
         let width: usize = schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(24)).sum();
         let statistics = Statistics::new_unknown(schema).with_num_rows(Precision::Inexact(rows));
         Ok(Arc::new(statistics.with_total_byte_size(Precision::Inexact(rows.saturating_mul(width)))))

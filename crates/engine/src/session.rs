@@ -3,18 +3,27 @@
 use std::sync::Arc;
 
 use datafusion::{
-    common::DFSchema,
+    common::{
+        DFSchema,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
     error::DataFusionError,
-    execution::{SessionState, SessionStateBuilder, memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
+    execution::{
+        SessionState, SessionStateBuilder, TaskContext, disk_manager::DiskManagerBuilder, memory_pool::FairSpillPool,
+        runtime_env::RuntimeEnvBuilder,
+    },
     logical_expr::{UNNAMED_TABLE, simplify::SimplifyContext},
     optimizer::simplify_expressions::ExprSimplifier,
     physical_expr::PhysicalExpr,
+    physical_plan::{
+        ExecutionPlan, ExecutionPlanProperties, aggregates::AggregateExec, joins::HashJoinExec, sorts::sort::SortExec,
+    },
     prelude::{Expr, SessionConfig},
 };
 use deltalake_core::delta_datafusion::planner::DeltaPlanner;
 use headwater_spec::{Error, Result};
 
-use crate::dialect;
+use crate::{dialect, sort::ExternalSort};
 
 const OUT_OF_MEMORY: &str = "the work does not fit in the memory limit";
 /// What the program, its readers and its writers take outside the engine's accounts.
@@ -29,7 +38,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub const SMALLEST: usize = 128_000_000;
+    pub const SMALLEST: usize = 200_000_000;
 
     pub fn new(bytes: usize) -> Self {
         Self { bytes: bytes.max(Self::SMALLEST), is_frugal: false }
@@ -41,13 +50,12 @@ impl Memory {
 
     /// The part for each of `workers` that run at once.
     pub fn shared_by(self, workers: usize) -> Self {
-        Self::new(OVERHEAD_BYTES + self.bytes.saturating_sub(OVERHEAD_BYTES) / workers.max(1))
+        Self { bytes: OVERHEAD_BYTES + self.bytes.saturating_sub(OVERHEAD_BYTES) / workers.max(1), ..self }
     }
 
     /// What the engine may hold. It does not count all that it takes, and freed memory is not returned at once.
     pub fn pool_bytes(self) -> usize {
-        let fraction: f64 = std::env::var("POOL").map_or(0.5, |v| v.parse().unwrap_or(0.5));
-        ((self.bytes.saturating_sub(OVERHEAD_BYTES) as f64 * fraction) as usize).max(24 << 20)
+        (self.bytes.saturating_sub(OVERHEAD_BYTES) / 2).max(24 << 20)
     }
 }
 
@@ -63,9 +71,6 @@ pub fn is_out_of_memory(error: &Error) -> bool {
 
 /// A query that cannot be planned is the user's to correct; one that fails while running is not.
 pub(crate) fn failed(cause: DataFusionError) -> Error {
-    if std::env::var("DFERR").is_ok() {
-        eprintln!("{cause}");
-    }
     let cause = cause.find_root();
     let message = cause.strip_backtrace();
     let message = ["\nThis issue was likely", "\n\tCandidate functions", " You might need to add explicit"]
@@ -109,24 +114,55 @@ pub(crate) fn plain_builder() -> SessionStateBuilder {
 }
 
 pub(crate) fn session(memory: Memory) -> Result<SessionState> {
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory.pool_bytes())));
-    let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc().map_err(failed)?;
-    let mut builder = dialect::install(plain_builder(), false).with_runtime_env(runtime);
+    let mut builder = dialect::install(plain_builder(), false);
     if let Some(options) = builder.config().as_mut().map(SessionConfig::options_mut) {
         options.optimizer.prefer_hash_join = !memory.is_frugal;
+        // One table for all partitions spares dealing out the other side, and can be an array if its keys are dense.
+        options.optimizer.hash_join_single_partition_threshold =
+            if memory.is_frugal { 0 } else { memory.pool_bytes() / 8 };
         // The pool is divided between partitions, and each needs room to merge what it has spilled.
         let execution = &mut options.execution;
         execution.target_partitions = execution.target_partitions.min(memory.pool_bytes() / (32 << 20)).max(2);
-        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(memory.pool_bytes() / 32);
-        for (key, value) in std::env::vars() {
-            if let Some(key) = key.strip_prefix("DF_") {
-                options.set(&format!("datafusion.{}", key.replace("__", ".")), &value).map_err(failed)?;
-            }
-        }
+        // With many groups, grouping in each partition first only does the work twice.
+        execution.skip_partial_aggregation_probe_ratio_threshold = 0.5;
     }
     let mut state = builder.with_query_planner(DeltaPlanner::new()).build();
     state.mark_start_execution();
     Ok(state)
+}
+
+/// The plan with our sort in it, and the context in which it keeps to `memory`.
+pub(crate) fn within(
+    memory: Memory,
+    plan: Arc<dyn ExecutionPlan>,
+    state: &SessionState,
+) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>), DataFusionError> {
+    fn whole_sort(node: &Arc<dyn ExecutionPlan>) -> Option<&SortExec> {
+        node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none())
+    }
+    let (mut sorters, mut hashes) = (0, false);
+    plan.apply(|node| {
+        sorters += whole_sort(node).map_or(0, |_| node.output_partitioning().partition_count());
+        hashes |= node.is::<HashJoinExec>() || node.is::<AggregateExec>();
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let pool = memory.pool_bytes();
+    let for_sorts = if sorters == 0 {
+        0
+    } else if hashes {
+        pool / 2
+    } else {
+        pool / 8 * 7
+    };
+    let plan = plan.transform_up(|node| {
+        let own = whole_sort(&node).map(|sort| Arc::new(ExternalSort::in_place_of(sort, for_sorts / sorters)) as _);
+        Ok(own.map_or(Transformed::no(node), Transformed::yes))
+    })?;
+    let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env())
+        .with_memory_pool(Arc::new(FairSpillPool::new(pool - for_sorts)));
+    let runtime =
+        runtime.with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(u64::MAX));
+    Ok((plan.data, Arc::new(TaskContext::from(state).with_runtime(runtime.build_arc()?))))
 }
 
 /// An expression that can be evaluated on batches of `schema`, outside any plan.

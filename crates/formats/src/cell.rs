@@ -79,6 +79,12 @@ impl<'a> Store<'a> {
         }
     }
 
+    /// The 16 bytes from a cell's start, if they lie in the chunk. Reading past its end spares branches on its length.
+    #[inline(always)]
+    pub fn block(&self, cell: Cell) -> Option<&[u8; 16]> {
+        self.input.get(cell.start()..cell.start() + 16)?.try_into().ok()
+    }
+
     /// A cell for `bytes`, which are copied unless they lie in the chunk.
     #[inline]
     pub fn put(&mut self, kind: Kind, bytes: &[u8]) -> Cell {

@@ -7,6 +7,7 @@ mod parallel;
 pub mod parquet;
 pub mod preprocess;
 mod row_writer;
+pub mod sort;
 mod stored_hashes;
 
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use arrow::datatypes::DataType;
 use datafusion::{
     common::{Column, ExprSchema},
     error::DataFusionError,
-    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr},
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, cast},
 };
 use headwater_spec::{Error, Result, names, pipeline::transform::SortKey};
 
@@ -91,6 +91,10 @@ impl Frame {
 
     pub(crate) fn type_of(&self, column: &Named) -> DataType {
         self.plan.schema().data_type(&Column::new_unqualified(&column.id)).cloned().unwrap_or(DataType::Null)
+    }
+
+    pub(crate) fn value_as(&self, column: &Named, data_type: &DataType) -> Expr {
+        if self.type_of(column) == *data_type { column.value() } else { cast(column.value(), data_type.clone()) }
     }
 
     /// Nulls come last in either direction.

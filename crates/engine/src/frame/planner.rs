@@ -26,6 +26,9 @@ use crate::{
 /// The result of fewer input rows than this always comes in order, since sorting it costs next to nothing.
 const FEW_ROWS: usize = 100_000;
 
+/// Operators hold batches that nobody counts, so a batch must be a small part of the memory.
+const BATCHES_IN_POOL: usize = 128;
+
 /// An input, ready to be planned.
 #[derive(Clone)]
 pub enum Opened {
@@ -45,6 +48,8 @@ pub struct Planner<'a> {
     ids: HashMap<String, usize>,
     scans: usize,
     input_rows: usize,
+    /// The size of a row with the columns of every input.
+    row_bytes: usize,
     /// An input has sensitive columns, so messages show no values.
     pub(crate) is_private: bool,
     pub warnings: Vec<Error>,
@@ -61,6 +66,7 @@ impl<'a> Planner<'a> {
             ids,
             scans: 0,
             input_rows: 0,
+            row_bytes: 0,
             is_private: false,
             warnings,
         })
@@ -115,7 +121,8 @@ impl<'a> Planner<'a> {
         let columns: Vec<Named> = fields.iter().map(|field| self.named(field.name())).collect();
         let row = self.id("row number");
         let ids: Vec<String> = columns.iter().map(|column| column.id.clone()).chain([row.clone()]).collect();
-        self.input_rows = self.input_rows.saturating_add(source.rows());
+        self.input_rows = self.input_rows.saturating_add(source.size().rows);
+        self.row_bytes += source.size().row_bytes;
         let plan = self.scan(Arc::new(Numbered::new(source, fields, &ids, self.scans)))?;
         Ok(Frame { plan, columns, order: vec![by_id(&row).sort(true, false)], promise: Promise::AsRead })
     }
@@ -196,6 +203,9 @@ impl<'a> Planner<'a> {
         if !order.is_empty() {
             frame = frame.build(|plan| plan.sort(order))?;
         }
-        Rows::run(&self.state, &frame.plan, &names, is_numbered)
+        let mut state = self.state.clone();
+        let batch_rows = (self.memory.pool_bytes() / BATCHES_IN_POOL / self.row_bytes.max(1)).clamp(16, 8192);
+        *state.config_mut() = state.config().clone().with_batch_size(batch_rows);
+        Rows::run(&state, self.memory, &frame.plan, &names, is_numbered)
     }
 }

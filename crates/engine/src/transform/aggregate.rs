@@ -1,4 +1,5 @@
-use datafusion::logical_expr::Expr;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, cast};
 use headwater_spec::{Error, Result, pipeline::transform::Aggregate};
 
 use super::Step;
@@ -9,7 +10,12 @@ use crate::{
 
 impl Planner<'_> {
     /// One row for each value of `keys`, in their order.
-    pub(crate) fn group(&mut self, frame: Frame, keys: Vec<Named>, mut values: Vec<(String, Expr)>) -> Result<Frame> {
+    pub(crate) fn group(
+        &mut self,
+        frame: Frame,
+        mut keys: Vec<Named>,
+        mut values: Vec<(String, Expr)>,
+    ) -> Result<Frame> {
         let aggregates = self.extract(&mut values, |part| matches!(part, Expr::AggregateFunction(_)))?;
         for (name, value) in &values {
             let is_loose = |column: &&Named| {
@@ -21,7 +27,17 @@ impl Planner<'_> {
                     .remedy(format!("add it to `group_by`, or write for example sum({0}) or first({0})", loose.name)));
             }
         }
-        let frame = frame.build(|plan| plan.aggregate(keys.iter().map(Named::value), aggregates))?;
+        // A view holds a short text in place, so that comparing keys need not look elsewhere.
+        let is_text = |key: &Named| {
+            frame.type_of(key) == DataType::Utf8
+                && values.iter().all(|(_, value)| !value.column_refs().iter().any(|used| used.name == key.id))
+        };
+        let grouped = |key: &mut Named| match is_text(key) {
+            true => cast(std::mem::replace(key, self.named(&key.name)).value(), DataType::Utf8View).alias(&key.id),
+            false => key.value(),
+        };
+        let grouped: Vec<Expr> = keys.iter_mut().map(grouped).collect();
+        let frame = frame.build(|plan| plan.aggregate(grouped, aggregates))?;
         let order = keys.iter().map(|key| key.value().sort(true, false)).collect();
         let frame = Frame { columns: keys.clone(), order, promise: Promise::None, ..frame };
         let (frame, computed) = self.compute(frame, values)?;

@@ -46,8 +46,8 @@ impl Step for Join {
         for name in &self.on {
             let (own, other) = (left.column(name)?, counterpart(&right, name, &source)?);
             let shared = Some(shared_type((&left, own), (&right, other), &source)?).filter(|shared| !shared.is_null());
-            let side = |column: &Named| cast(column.value(), shared.clone().unwrap_or(DataType::Utf8));
-            equalities.push(side(own).eq(side(other)));
+            let shared = shared.unwrap_or(DataType::Utf8);
+            equalities.push(left.value_as(own, &shared).eq(right.value_as(other, &shared)));
             right_keys.push(&other.id);
         }
         let kind = match self.how {

@@ -36,26 +36,42 @@ pub fn convert(cells: Cells, reading: Reading, conventions: &Conventions) -> Res
     let numbers = NumberReader::new(reading.spelling, reading.trust, conventions);
     let moments = MomentReader { spelling: reading.spelling, trust: reading.trust, conventions };
     let array = match data_type {
-        DataType::Integer => {
-            column.primitive::<Int64Type>(data_type, |kind, text, seen| numbers.integer(kind, text, seen))
+        DataType::Integer => column.primitive::<Int64Type>(
+            data_type,
+            |kind, block, length, seen| numbers.short_integer(kind, block, length, seen),
+            |kind, text, seen| numbers.integer(kind, text, seen),
+        ),
+        DataType::Double => column.primitive::<Float64Type>(
+            data_type,
+            |kind, block, length, seen| numbers.short_double(kind, block, length, seen),
+            |kind, text, seen| numbers.double(kind, text, seen),
+        ),
+        DataType::Decimal { precision, scale } => column.primitive::<Decimal128Type>(
+            data_type,
+            |kind, block, length, seen| numbers.short_decimal(kind, block, length, (precision, scale), seen),
+            |kind, text, seen| numbers.decimal(kind, text, (precision, scale), seen),
+        ),
+        DataType::Date => column.primitive::<Date32Type>(
+            data_type,
+            |_, block, length, _| moments.iso_date(block, length),
+            |kind, text, seen| moments.date(kind, text, seen),
+        ),
+        DataType::Timestamp => {
+            column.primitive::<TimestampMicrosecondType>(data_type, no_shortcut, |kind, text, seen| {
+                moments.instant(kind, text, seen)
+            })
         }
-        DataType::Double => {
-            column.primitive::<Float64Type>(data_type, |kind, text, seen| numbers.double(kind, text, seen))
+        DataType::TimestampNtz => {
+            column.primitive::<TimestampMicrosecondType>(data_type, no_shortcut, |kind, text, seen| {
+                moments.wall_clock(kind, text, seen)
+            })
         }
-        DataType::Decimal { precision, scale } => column.primitive::<Decimal128Type>(data_type, |kind, text, seen| {
-            numbers.decimal(kind, text, (precision, scale), seen)
-        }),
-        DataType::Date => column.primitive::<Date32Type>(data_type, |kind, text, seen| moments.date(kind, text, seen)),
-        DataType::Timestamp => column
-            .primitive::<TimestampMicrosecondType>(data_type, |kind, text, seen| moments.instant(kind, text, seen)),
-        DataType::TimestampNtz => column
-            .primitive::<TimestampMicrosecondType>(data_type, |kind, text, seen| moments.wall_clock(kind, text, seen)),
         DataType::Boolean => {
-            let (values, nulls) = column.parse(|kind, text, _| boolean(kind, text, reading.trust));
+            let (values, nulls) = column.parse(no_shortcut, |kind, text, _| boolean(kind, text, reading.trust));
             Arc::new(BooleanArray::new(values.into(), nulls))
         }
         DataType::Time => {
-            let (values, _) = column.parse(|_, text, _| time_of_day(text).map(Some));
+            let (values, _) = column.parse(no_shortcut, |_, text, _| time_of_day(text).map(Some));
             Arc::new(StringArray::from(values))
         }
         DataType::Binary if conventions.has_hex_binary => {
@@ -90,6 +106,10 @@ fn boolean(kind: Kind, text: &[u8], trust: Trust) -> Option<bool> {
     }
 }
 
+fn no_shortcut<T>(_: Kind, _: &[u8; 16], _: usize, _: &mut Evidence) -> Option<T> {
+    None
+}
+
 struct Column<'a> {
     cells: Cells<'a>,
     conventions: &'a Conventions,
@@ -106,20 +126,36 @@ impl<'a> Column<'a> {
         (!null).then_some(text)
     }
 
-    #[inline(always)]
+    /// `shortcut` reads the usual values in a loop of its own, and `parse` whichever it leaves.
+    #[inline(never)]
     fn parse<T: Default + Clone>(
         &mut self,
+        shortcut: impl Fn(Kind, &[u8; 16], usize, &mut Evidence) -> Option<T>,
         parse: impl Fn(Kind, &[u8], &mut Evidence) -> Option<T>,
     ) -> (Vec<T>, Option<NullBuffer>) {
-        let mut values = vec![T::default(); self.cells.rows];
-        let mut nulls = Vec::new();
+        let Cells { store, cells, stride, rows } = self.cells;
+        let mut values = vec![T::default(); rows];
+        let (mut others, mut nulls) = (Vec::new(), Vec::new());
         let mut evidence = Evidence::default();
+        let takes_shortcut = !self.conventions.has_null_values();
         for (row, slot) in values.iter_mut().enumerate() {
+            let cell = cells[row * stride];
+            match store
+                .block(cell)
+                .filter(|_| takes_shortcut)
+                .and_then(|block| shortcut(cell.kind(), block, cell.len(), &mut evidence))
+            {
+                Some(value) => *slot = value,
+                None if cell.len() == 0 => nulls.push(row),
+                None => others.push(row),
+            }
+        }
+        for row in others {
             let (kind, text) = self.cells.get(row);
             if text.is_empty() || self.conventions.means_null(text) {
                 nulls.push(row);
             } else if let Some(value) = parse(kind, text, &mut evidence) {
-                *slot = value;
+                values[row] = value;
             } else {
                 nulls.push(row);
                 self.refused.push(row);
@@ -143,13 +179,14 @@ impl<'a> Column<'a> {
     fn primitive<T: ArrowPrimitiveType>(
         &mut self,
         data_type: DataType,
+        shortcut: impl Fn(Kind, &[u8; 16], usize, &mut Evidence) -> Option<T::Native>,
         parse: impl Fn(Kind, &[u8], &mut Evidence) -> Option<T::Native>,
     ) -> ArrayRef {
-        let (values, nulls) = self.parse(parse);
+        let (values, nulls) = self.parse(shortcut, parse);
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(arrow_type(data_type)))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn bytes(&mut self, choose: impl Fn(usize, &'a [u8]) -> &'a [u8]) -> Result<BinaryArray> {
         let lengths = self.cells.cells.iter().step_by(self.cells.stride).take(self.cells.rows).map(|cell| cell.len());
         let total: usize = lengths.clone().sum();

@@ -5,7 +5,10 @@ use chrono::{
     format::{Parsed, StrftimeItems},
 };
 
-use super::{Conventions, Evidence, Spelling, Trust, number::eight_digits};
+use super::{
+    Conventions, Evidence, Spelling, Trust,
+    number::{digit_pairs, eight_digits},
+};
 use crate::cell::Kind;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -47,14 +50,13 @@ impl Moment {
 }
 
 impl MomentReader<'_> {
+    /// As [`date`](Self::date), for the ISO spelling. The text is the start of `block`.
     #[inline(always)]
+    pub fn iso_date(self, block: &[u8; 16], length: usize) -> Option<i32> {
+        if length == 10 && self.conventions.formats.is_empty() { iso_day(block) } else { None }
+    }
+
     pub fn date(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<i32> {
-        if text.len() == 10
-            && self.conventions.formats.is_empty()
-            && let Some(day) = iso_day(text)
-        {
-            return Some(day);
-        }
         let moment = self.moment(kind, text, evidence)?;
         let midnight = moment.time == Some(0) && moment.offset.is_none() && self.trust != Trust::Inferred;
         (moment.time.is_none() || midnight).then_some(moment.day)
@@ -119,9 +121,13 @@ pub fn time_of_day(text: &[u8]) -> Option<String> {
 
 #[inline(always)]
 fn iso_day(text: &[u8]) -> Option<i32> {
-    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, ..] = *text else { return None };
-    let digits = eight_digits(u64::from_le_bytes([y0, y1, y2, y3, m0, m1, d0, d1]))? as u32;
-    epoch_day(digits / 10_000, digits / 100 % 100, digits % 100)
+    let text: &[u8; 10] = text.first_chunk().filter(|text| (text[4] == b'-') & (text[7] == b'-'))?;
+    let start = u64::from_le_bytes(*text.first_chunk()?);
+    let pairs = digit_pairs(
+        start & 0xffff_ffff | (start >> 8) & 0xffff << 32 | u64::from(u16::from_le_bytes([text[8], text[9]])) << 48,
+    )?;
+    let [century, year, month, day] = [0, 16, 32, 48].map(|shift| u32::from((pairs >> shift) as u8));
+    epoch_day(century * 100 + year, month, day)
 }
 
 /// Days since 1970, if the date exists. It is worked out here because the library's way is not inlined.
@@ -133,7 +139,7 @@ fn epoch_day(year: u32, month: u32, day: u32) -> Option<i32> {
         return None;
     }
     // Counting years from March puts the leap day last.
-    let (year, month) = (year - u32::from(month < 3), (month + 9) % 12);
+    let (year, month) = (year - u32::from(month < 3), if month < 3 { month + 9 } else { month - 3 });
     Some((365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32 - 719_469)
 }
 

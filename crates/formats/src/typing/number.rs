@@ -71,30 +71,70 @@ impl Number {
     }
 }
 
-/// The everyday form `-123.45`: its sign, digits as a number, and counts of digits before and after the mark.
-#[inline(always)]
-fn plain(text: &[u8], mark: u8) -> Option<(bool, u64, usize, usize)> {
-    let negative = text.first() == Some(&b'-');
-    let body = &text[usize::from(negative)..];
-    let (value, whole) = match body.len() {
-        1..=8 => short_digits(body, mark)?,
-        9..=18 => long_digits(body, mark)?,
-        _ => return None,
-    };
-    let well_formed = (whole == 1) | ((whole > 1) & (body[0] != b'0'));
-    well_formed.then(|| (negative, value, whole, (body.len() - whole).saturating_sub(1)))
+/// The everyday form `-123.45`.
+#[derive(Clone, Copy)]
+struct Plain {
+    negative: bool,
+    starts_with_zero: bool,
+    /// Its digits as a number, and how many are before and after the mark.
+    value: u64,
+    whole: usize,
+    scale: usize,
+}
+
+impl Plain {
+    /// `length` and `first` are those of the text after the sign.
+    #[inline(always)]
+    fn new(negative: bool, first: u8, length: usize, (value, whole): (u64, usize)) -> Option<Self> {
+        let (starts_with_zero, scale) = (first == b'0', (length - whole).saturating_sub(1));
+        ((whole == 1) | ((whole > 1) & !starts_with_zero)).then_some(Self {
+            negative,
+            starts_with_zero,
+            value,
+            whole,
+            scale,
+        })
+    }
+
+    #[inline(always)]
+    fn of_text(text: &[u8], mark: u8) -> Option<Self> {
+        let negative = text.first() == Some(&b'-');
+        let body = &text[usize::from(negative)..];
+        Self::new(negative, *body.first()?, body.len(), digits(body, mark).filter(|_| body.len() <= 18)?)
+    }
+
+    /// For a short number at the start of `block`. With no `mark`, only a whole one.
+    #[inline(always)]
+    fn of_block(block: &[u8; 16], length: usize, mark: Option<u8>) -> Option<Self> {
+        let negative = block[0] == b'-';
+        let word = u64::from_le_bytes(*block[usize::from(negative)..].first_chunk()?);
+        let length = Some(length.wrapping_sub(usize::from(negative))).filter(|length| (1..=8).contains(length))?;
+        Self::new(negative, word as u8, length, short_digits(word, length, mark)?)
+    }
+
+    #[inline(always)]
+    fn integer(self, evidence: &mut Evidence) -> Option<i64> {
+        if self.scale > 0 || (self.negative & (self.value == 0)) {
+            return None;
+        }
+        evidence.digits = evidence.digits.max(self.whole as u8);
+        Some(if self.negative { -(self.value as i64) } else { self.value as i64 })
+    }
 }
 
 const EVERY_BYTE: u64 = 0x0101_0101_0101_0101;
 
-/// Eight ASCII digits, the first in the lowest byte, as a number.
+/// Eight ASCII digits, the first in the lowest byte, as four numbers of two digits in 16 bits each.
+#[inline(always)]
+pub fn digit_pairs(word: u64) -> Option<u64> {
+    let digits = word ^ (EVERY_BYTE * 0x30);
+    let are_digits = (digits | digits.wrapping_add(EVERY_BYTE * 0x06)) & (EVERY_BYTE * 0xf0) == 0;
+    are_digits.then(|| (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff)
+}
+
 #[inline(always)]
 pub fn eight_digits(word: u64) -> Option<u64> {
-    let digits = word ^ (EVERY_BYTE * 0x30);
-    if (digits | digits.wrapping_add(EVERY_BYTE * 0x06)) & (EVERY_BYTE * 0xf0) != 0 {
-        return None;
-    }
-    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let pairs = digit_pairs(word)?;
     let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
     Some((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff)
 }
@@ -102,17 +142,11 @@ pub fn eight_digits(word: u64) -> Option<u64> {
 /// The digits of up to eight bytes as a number, and how many are before the mark. A loop over the
 /// bytes would mispredict its end on most values.
 #[inline(always)]
-fn short_digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
-    let length = body.len();
-    let mut word = match (body.first_chunk::<4>(), body.last_chunk::<4>()) {
-        (Some(first), Some(last)) => {
-            u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << (8 * (length - 4))
-        }
-        _ => [0, length / 2, length - 1].iter().fold(0, |word, &at| word | u64::from(body[at]) << (8 * at)),
-    };
-    let apart = word ^ (EVERY_BYTE * u64::from(mark));
-    let whole =
-        ((apart.wrapping_sub(EVERY_BYTE) & !apart & (EVERY_BYTE * 0x80)).trailing_zeros() as usize / 8).min(length);
+fn short_digits(mut word: u64, length: usize, mark: Option<u8>) -> Option<(u64, usize)> {
+    let whole = mark.map_or(length, |mark| {
+        let apart = word ^ (EVERY_BYTE * u64::from(mark));
+        ((apart.wrapping_sub(EVERY_BYTE) & !apart & (EVERY_BYTE * 0x80)).trailing_zeros() as usize / 8).min(length)
+    });
     let mut count = length;
     if whole < length {
         let before = !(u64::MAX << (8 * whole));
@@ -123,11 +157,11 @@ fn short_digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
     Some((eight_digits(word << padding | (EVERY_BYTE * 0x30) & !(u64::MAX << padding))?, whole))
 }
 
-fn long_digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
+fn digits(body: &[u8], mark: u8) -> Option<(u64, usize)> {
     let (mut value, mut whole) = (0u64, body.len());
     for (index, &byte) in body.iter().enumerate() {
         match byte.wrapping_sub(b'0') {
-            digit @ 0..=9 => value = value * 10 + u64::from(digit),
+            digit @ 0..=9 => value = value.wrapping_mul(10).wrapping_add(u64::from(digit)),
             _ if byte == mark && whole == body.len() && index + 1 < body.len() => whole = index,
             _ => return None,
         }
@@ -171,13 +205,62 @@ impl NumberReader {
 
     #[inline(always)]
     pub fn integer(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<i64> {
-        match plain(text, self.mark_for(kind)?) {
-            Some((negative, value, whole, 0)) if !(negative && value == 0) => {
-                evidence.digits = evidence.digits.max(whole as u8);
-                Some(if negative { -(value as i64) } else { value as i64 })
-            }
-            _ => self.unusual_integer(kind, text, evidence),
+        let plain = Plain::of_text(text, self.mark_for(kind)?).and_then(|plain| plain.integer(evidence));
+        plain.or_else(|| self.unusual_integer(kind, text, evidence))
+    }
+
+    /// As [`integer`](Self::integer), for most short ones. The text is the start of `block`.
+    #[inline(always)]
+    pub fn short_integer(self, kind: Kind, block: &[u8; 16], length: usize, evidence: &mut Evidence) -> Option<i64> {
+        self.mark_for(kind).and(Plain::of_block(block, length, None))?.integer(evidence)
+    }
+
+    #[inline(always)]
+    pub fn short_double(self, kind: Kind, block: &[u8; 16], length: usize, evidence: &mut Evidence) -> Option<f64> {
+        Some(self.plain_double(kind, Plain::of_block(block, length, Some(self.mark_for(kind)?))?, evidence))
+    }
+
+    #[inline(always)]
+    pub fn short_decimal(
+        self,
+        kind: Kind,
+        block: &[u8; 16],
+        length: usize,
+        size: (u8, u8),
+        evidence: &mut Evidence,
+    ) -> Option<i128> {
+        self.plain_decimal(kind, Plain::of_block(block, length, Some(self.mark_for(kind)?))?, size, evidence)
+    }
+
+    #[inline(always)]
+    fn note_mark(self, kind: Kind, plain: Plain, evidence: &mut Evidence) {
+        if plain.scale > 0 {
+            evidence.flags |= self.mark_evidence(kind, plain.whole, plain.starts_with_zero, plain.scale);
         }
+    }
+
+    /// It must have no more than the safe digits. Both operands are then exact, so the quotient is correctly rounded.
+    #[inline(always)]
+    fn plain_double(self, kind: Kind, plain: Plain, evidence: &mut Evidence) -> f64 {
+        self.note_mark(kind, plain, evidence);
+        let magnitude = plain.value as i64 as f64 / POWERS_OF_TEN[plain.scale % 16];
+        if plain.negative { -magnitude } else { magnitude }
+    }
+
+    #[inline(always)]
+    fn plain_decimal(
+        self,
+        kind: Kind,
+        plain: Plain,
+        (precision, scale): (u8, u8),
+        evidence: &mut Evidence,
+    ) -> Option<i128> {
+        if plain.scale != usize::from(scale) || plain.whole + plain.scale > usize::from(precision) {
+            return None;
+        }
+        self.note_mark(kind, plain, evidence);
+        evidence.digits = evidence.digits.max(plain.whole as u8);
+        Some(if plain.negative { -i128::from(plain.value) } else { plain.value.into() })
     }
 
     fn unusual_integer(self, kind: Kind, text: &[u8], evidence: &mut Evidence) -> Option<i64> {
@@ -199,14 +282,9 @@ impl NumberReader {
             evidence.flags |= self.mark_evidence(kind, 0, false, 0);
             return Some(value);
         }
-        match plain(text, mark) {
-            Some((negative, value, whole, scale)) if whole + scale <= SAFE_DIGITS as usize => {
-                if scale > 0 {
-                    evidence.flags |= self.mark_evidence(kind, whole, text[usize::from(negative)] == b'0', scale);
-                }
-                // Both operands are exact, so the quotient is correctly rounded.
-                let magnitude = value as i64 as f64 / POWERS_OF_TEN[scale];
-                Some(if negative { -magnitude } else { magnitude })
+        match Plain::of_text(text, mark) {
+            Some(plain) if plain.whole + plain.scale <= SAFE_DIGITS as usize => {
+                Some(self.plain_double(kind, plain, evidence))
             }
             _ => self.unusual_double(kind, text, evidence),
         }
@@ -256,17 +334,9 @@ impl NumberReader {
         (precision, scale): (u8, u8),
         evidence: &mut Evidence,
     ) -> Option<i128> {
-        if let Some((negative, value, whole, written)) = plain(text, self.mark_for(kind)?)
-            && written == usize::from(scale)
-            && whole + written <= usize::from(precision)
-        {
-            let flags = if written > 0 {
-                self.mark_evidence(kind, whole, text[usize::from(negative)] == b'0', written)
-            } else {
-                0
-            };
-            evidence.add(Evidence { flags, digits: whole as u8 });
-            return Some(if negative { -i128::from(value) } else { value.into() });
+        let plain = Plain::of_text(text, self.mark_for(kind)?);
+        if let Some(value) = plain.and_then(|plain| self.plain_decimal(kind, plain, (precision, scale), evidence)) {
+            return Some(value);
         }
         let number = self.parse(kind, text)?;
         number.scaled(precision, scale).inspect(|_| number.note(evidence))

@@ -146,3 +146,42 @@ fn every_usual_spelling_of_a_moment_gives_the_same_value() {
         }
     }
 }
+
+/// A cell in the middle of a chunk is read from a block of fixed length, and one at its end byte by byte.
+#[test]
+fn a_value_is_read_alike_wherever_it_lies() {
+    let mut random = Rng::with_seed(5);
+    let conventions = Conventions::new(&ReadOptions::default(), Tz::UTC, None);
+    let types = [DataType::Integer, DataType::Double, DataType::Decimal { precision: 7, scale: 2 }, DataType::Date];
+    let mut accepted = [0; 4];
+    for _ in 0..40_000 {
+        let which = random.usize(..types.len());
+        let (text, spelling) = match (types[which], random.bool()) {
+            (DataType::Date, _) => {
+                let text = format!("{:04}-{:02}-{:02}", random.u32(..3000), random.u32(..14), random.u32(..33));
+                (text, Spelling::DayFirst)
+            }
+            (_, true) => (numeric_text(&mut random), Spelling::DecimalPoint),
+            (_, false) => (numeric_text(&mut random).replace('.', ","), Spelling::DecimalComma),
+        };
+        let trust = [Trust::Inferred, Trust::Stored, Trust::Pinned][random.usize(..3)];
+        let kind = [Kind::Bare, Kind::Quoted, Kind::Text, Kind::Literal][random.usize(..4)];
+        let read = |after: &str| {
+            let chunk = format!("{text}{after}");
+            let mut store = Store::new(chunk.as_bytes());
+            let cell = [store.put(kind, &chunk.as_bytes()[..text.len()])];
+            let reading = Reading { data_type: Some(types[which]), spelling, trust };
+            let read =
+                convert(Cells { store: &store, cells: &cell, stride: 1, rows: 1 }, reading, &conventions).unwrap();
+            (read.array, read.refused, read.evidence)
+        };
+        let alone = read("");
+        accepted[which] += usize::from(alone.1.is_empty());
+        assert_eq!(
+            read(["1234567890123456", ".5,5-0000000000000", ",.,.,.,.,.,.,.,.,"][random.usize(..3)]),
+            alone,
+            "{text}"
+        );
+    }
+    assert!(accepted.iter().all(|&count| count > 500), "{accepted:?}");
+}

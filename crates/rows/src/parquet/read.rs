@@ -60,6 +60,16 @@ impl DataFile {
         self.metadata.metadata().file_metadata().num_rows() as usize
     }
 
+    /// About how much a decoded row takes.
+    pub fn row_bytes(&self) -> usize {
+        let column = |column: &parquet::file::metadata::ColumnChunkMetaData| {
+            column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size())
+        };
+        let bytes: i64 =
+            self.metadata.metadata().row_groups().iter().flat_map(|group| group.columns()).map(column).sum();
+        bytes as usize / self.rows().max(1) + 8 * self.fields().len()
+    }
+
     pub fn groups(&self) -> usize {
         self.metadata.metadata().num_row_groups()
     }
@@ -68,7 +78,7 @@ impl DataFile {
     pub fn stream(&self, group: usize, fields: &[FieldRef]) -> Result<ParquetRecordBatchReader> {
         let positions = fields.iter().filter_map(|field| self.positions.get(field.name()).copied());
         self.reader(group, positions)?
-            .with_batch_size(8192)
+            .with_batch_size(((2 << 20) / self.row_bytes().max(1)).clamp(16, 8192))
             .build()
             .context(format_args!("read {}", self.path.display()))
     }

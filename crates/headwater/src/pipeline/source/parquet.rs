@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef};
-use headwater_engine::{Batches, Job, Jobs, Readable, common_type};
+use headwater_engine::{Batches, Job, Jobs, Readable, Size, common_type};
 use headwater_formats::type_name;
 use headwater_rows::{parallel_map, parquet::DataFile};
 use headwater_spec::{Context, Error, Result};
@@ -69,8 +69,8 @@ impl Readable for Parquet {
         self.fields.clone()
     }
 
-    fn rows(&self) -> usize {
-        self.opened.iter().map(DataFile::rows).sum()
+    fn size(&self) -> Size {
+        Size { rows: self.opened.iter().map(DataFile::rows).sum(), row_bytes: self.opened[0].row_bytes() }
     }
 
     fn open(self: Arc<Self>, fields: Vec<FieldRef>) -> Result<Jobs> {

@@ -97,8 +97,7 @@ impl Delivery for TextFiles {
     }
 
     fn chunks(&self, layout: &Arc<Layout>, _: Option<HashSet<String>>) -> Result<Chunks> {
-        let bytes = std::env::var("CHUNK").map_or(CHUNK_BYTES, |v| v.parse().unwrap_or(CHUNK_BYTES));
-        Ok(self.read(layout, bytes))
+        Ok(self.read(layout, CHUNK_BYTES))
     }
 
     fn files(&self) -> &Files {

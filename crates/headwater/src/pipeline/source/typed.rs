@@ -16,7 +16,7 @@ use arrow::{
     compute::filter_record_batch,
     datatypes::{DataType, Field, FieldRef},
 };
-use headwater_engine::{Batches, Job, Jobs, Readable};
+use headwater_engine::{Batches, Job, Jobs, Readable, Size};
 use headwater_formats::{Chunk, ColumnInfo, Layout, Piece, arrow_type};
 use headwater_rows::{parallel_map, threads};
 use headwater_spec::{Context, Error, Result, names};
@@ -79,7 +79,7 @@ pub struct Typed {
     delivery: Box<dyn Delivery>,
     layout: Mutex<Arc<Layout>>,
     pass: Mutex<Arc<Pass>>,
-    rows: usize,
+    size: Size,
 }
 
 /// The reader's remedies are written for entities.
@@ -186,14 +186,21 @@ impl Typed {
         let blank = Pass::new(&*delivery, layout.clone());
         let read_head = || {
             let (chunks, scale) = delivery.head(&layout)?;
-            let mut rows = 0;
+            let (mut rows, mut bytes) = (0, 0);
             for chunk in chunks {
-                rows += blank.decode(&*delivery, chunk?, &[])?.iter().map(RecordBatch::num_rows).sum::<usize>();
+                let (file, chunk) = chunk?;
+                chunk.decode(&layout, &mut |mut piece| {
+                    blank.good_rows(&*delivery, file, &mut piece)?;
+                    let arrays = piece.tables[0].columns.iter().filter_map(|(_, array)| array.as_ref());
+                    bytes += arrays.map(|array| array.get_buffer_memory_size()).sum::<usize>();
+                    rows += piece.tables[0].rows;
+                    Ok(())
+                })?;
             }
-            Ok((rows as f64 * scale) as usize)
+            Ok(Size { rows: (rows as f64 * scale) as usize, row_bytes: bytes / rows.max(1) })
         };
-        let rows = read_head().map_err(for_pipelines)?;
-        let source = Self { delivery, layout: Mutex::new(layout), pass: Mutex::new(blank), rows };
+        let size = read_head().map_err(for_pipelines)?;
+        let source = Self { delivery, layout: Mutex::new(layout), pass: Mutex::new(blank), size };
         if source.layout.lock().columns_so_far().is_empty() {
             source.learn(true)?;
         }
@@ -269,8 +276,8 @@ impl Readable for Typed {
         self.delivery.files().with_constants(self.pass().columns.iter().map(|column| column.field.clone()).collect())
     }
 
-    fn rows(&self) -> usize {
-        self.rows
+    fn size(&self) -> Size {
+        self.size
     }
 
     fn open(self: Arc<Self>, fields: Vec<FieldRef>) -> Result<Jobs> {
