@@ -14,10 +14,11 @@ from bench.compare import check_same, parquet_bytes
 from bench.data import Inputs
 from bench.databases import holding
 from bench.jobs import JOBS, MASKED, Job
+from bench.models import MODEL_JOBS, ModelJob, run_model_job
 from bench.timing import Times, timed
 from bench.transforms import TRANSFORM_JOBS, TransformJob, run_transform_job
 
-EVERY_JOB: list[Job | TransformJob] = [*JOBS, *TRANSFORM_JOBS]
+EVERY_JOB: list[Job | TransformJob | ModelJob] = [*JOBS, *TRANSFORM_JOBS, *MODEL_JOBS]
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
 
 
@@ -117,7 +118,13 @@ def main() -> None:
         for job in EVERY_JOB:
             if job.name in options.jobs or not options.jobs:
                 setting = (inputs, Path(scratch), options.binary.resolve(), options.runs)
-                result = run_job(job, *setting) if isinstance(job, Job) else run_transform_job(job, *setting)
+                match job:
+                    case Job():
+                        result = run_job(job, *setting)
+                    case TransformJob():
+                        result = run_transform_job(job, *setting)
+                    case ModelJob():
+                        result = run_model_job(job, *setting)
                 print(table_row(job.name, job.target, *result), flush=True)
 
 

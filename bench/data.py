@@ -25,6 +25,20 @@ select l_orderkey as id, min(l_shipdate) as shipped,
 from {lineitem} where l_orderkey % 2 = 0 group by all order by id"""
 
 
+# Five million customers: 80% are in each system.
+CRM = """
+select i as id, {words}[(hash(i, 1) % 12)::int + 1] as first, 'Name' || hash(i, 2) % 90000 as last,
+    if(hash(i, 3) % 10 = 0, null, 'User.' || hash(i, 4) % 100000000 || '@example.com') as email,
+    if(hash(i, 5) % 100 = 0, 'test', 'active') as status, (hash(i, 6) % 500)::int as amount,
+    timestamptz '2025-01-01 00:00:00Z' + to_seconds((hash(i, 7) % 30000000)::int) as updated_at
+from range({rows}) as t(i) where i % 5 <> 0"""
+
+ERP = """
+select i as client_no, if(hash(i, 8) % 3 = 0, null, 'billing' || hash(i, 9) % 100000000 || '@example.com') as mail,
+    'R' || hash(i, 10) % 200 as region, (hash(i, 11) % 90000)::int as credit
+from range({rows}) as t(i) where i % 5 <> 1"""
+
+
 def shape_query(shape: str, scale: float) -> str:
     """Tables unlike TPC-H's. Each has the key `id` and a number `amount`."""
 
@@ -109,6 +123,17 @@ class Inputs:
                 return self.next_snapshot("orders", "o_orderkey", "o_shippriority", "o_orderkey * -1")
             case "text_keys_next":
                 return f"from ({self.next_snapshot('text_keys', 'id', 'amount', 'id || 0')}) order by hash(id, 7)"
+            case "crm" | "erp":
+                return (CRM if stem == "crm" else ERP).format(words=WORDS, rows=int(5_000_000 * self.scale))
+            case "crm_next":
+                changed = (
+                    "if(hash(id) % 200 < 2 or id < 0, timestamptz '2026-01-01 12:00:00Z', updated_at) as updated_at"
+                )
+                return f"select * replace ({changed}) from ({self.next_snapshot('crm', 'id', 'amount', 'id * -1 - 1')})"
+            case "erp_next":
+                return self.next_snapshot("erp", "client_no", "credit", "client_no * -1 - 1")
+            case "regions":
+                return "select 'R' || i as code from range(199) as t(i)"
             case "events":
                 return EVENTS.format(orders=self.table("orders"))
             case "baskets":

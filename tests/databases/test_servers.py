@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.databases.conftest import only
@@ -152,8 +153,7 @@ def test_a_value_that_a_stored_type_cannot_hold_is_a_named_bad_row(project, data
     assert project.run()["updated"] == 1
 
 
-@only("postgres", "mysql")
-def test_chinook_is_discovered_and_mirrored(project, database, shared):
+def discover_chinook(project, database, shared):
     script = (
         shared / f"data/chinook/Chinook_{'PostgreSql' if database.kind == 'postgres' else 'MySql'}.sql"
     ).read_text()
@@ -167,6 +167,59 @@ def test_chinook_is_discovered_and_mirrored(project, database, shared):
     (project.root / "headwater.yaml").write_text(f"name: test\nsources: {sources}\n")
     (project.root / "tables.yaml").write_text(project.command("discover", "shop").stdout)
     (project.root / "headwater.yaml").write_text(f"name: test\nsources: {sources}\ninclude: [tables.yaml]\n")
+
+
+@only("postgres")
+def test_chinook_is_modelled_and_its_totals_reconcile(project, database, shared):
+    discover_chinook(project, database, shared)
+    project.run()
+    # A draft has a relationship to each earlier model whose key it holds.
+    tables = [
+        "artist",
+        "album",
+        "genre",
+        "media_type",
+        "track",
+        "playlist",
+        "playlist_track",
+        "employee",
+        "customer",
+        "invoice",
+        "invoice_line",
+    ]
+    for table in tables:
+        draft = project.command("discover", table).stdout
+        with (project.root / "tables.yaml").open("a") as file:
+            file.write(draft)
+    query = """select a.name as artist, c.country, count(*) as lines, sum(l.unit_price * l.quantity) as sales
+        from {0}invoice_line l join {0}invoice i on i.invoice_{1} = l.invoice_{1}
+        join {0}customer c on c.customer_{1} = i.customer_{1} join {0}track t on t.track_{1} = l.track_{1}
+        join {0}album b on b.album_{1} = t.album_{1} join {0}artist a on a.artist_{1} = b.artist_{1} group by 1, 2"""
+
+    def reconcile():
+        models = json.loads(project.command("run", "--json").stdout)["models"]
+        project.command("sql", query.format("core.", "key"), "-o", "totals.parquet")
+        totals = pq.read_table(project.root / "totals.parquet").to_pylist()
+        assert sorted(tuple(row.values()) for row in totals) == sorted(
+            tuple(row.values()) for row in database.execute(query.format("", "id"))
+        )
+        for table in tables:
+            assert len(project.rows(f"core/{table}")) == database.execute(f"select count(*) as n from {table}")[0]["n"]
+        assert [rows for model in models for rows in model["unresolved"].values()] == [0] * 9
+        return sum(row["sales"] for row in totals)
+
+    assert reconcile() == Decimal("2328.60")
+    database.execute(
+        "delete from invoice_line where invoice_id = 1",
+        "update customer set country = 'Sweden' where customer_id < 9",
+        "update track set album_id = 1 where track_id % 50 = 0",
+    )
+    assert reconcile() == Decimal("2326.62")
+
+
+@only("postgres", "mysql")
+def test_chinook_is_discovered_and_mirrored(project, database, shared):
+    discover_chinook(project, database, shared)
 
     def mirror():
         reports = json.loads(project.command("run", "--json").stdout)["entities"]

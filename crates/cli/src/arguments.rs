@@ -64,7 +64,7 @@ pub enum Command {
     Validate(ValidateArguments),
     /// Runs a project, a pipeline file or a workflow file
     Run(RunArguments),
-    /// Queries the lake: silver.NAME, bronze.NAME, gold.NAME, table_changes('silver.NAME', 0)
+    /// Queries the lake: silver.NAME, bronze.NAME, core.NAME, gold.NAME, table_changes('silver.NAME', 0)
     Sql {
         #[arg(required_unless_present = "file")]
         query: Option<String>,
@@ -78,21 +78,25 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Tests a source, and prints entities for its tables, ready to append to the project file
+    /// Prints entities for a source's tables, or a model for an entity, ready to append to the project file
     Discover {
-        source: String,
+        /// A source, which is also tested; or an entity or child table
+        name: String,
+        /// Takes the name for an entity's even if a source has it too
+        #[arg(long)]
+        model: bool,
         #[command(flatten)]
         project: ProjectOption,
     },
-    /// Shows each entity's freshness and last result
+    /// Shows the freshness and last result of each entity and model
     Status(ProjectArgument),
-    /// Lists every batch of an entity or child table, with its counts
+    /// Lists every batch of an entity, a child table or a model's table, with its counts
     History {
         name: String,
         #[command(flatten)]
         project: ProjectOption,
     },
-    /// Replays an entity's archive under today's settings
+    /// Replays an entity's archive under today's settings, or builds a model afresh
     Rebuild {
         name: String,
         #[command(flatten)]
@@ -168,7 +172,7 @@ pub struct ValidateArguments {
 pub struct RunArguments {
     #[command(flatten)]
     pub file: ProjectArgument,
-    /// Runs only these entities, pipelines or stages
+    /// Runs only these entities, models, pipelines or stages
     #[arg(long, value_name = "NAME", num_args = 1..)]
     pub only: Vec<String>,
     /// The slot to load, such as 2026-08-13T02:00 [default: now]
@@ -191,10 +195,10 @@ pub struct RunArguments {
     pub no_fail_on_checks: bool,
     #[arg(long, hide = true)]
     fail_on_checks: bool,
-    /// How many entities or pipelines run at once
+    /// How many entities, models or pipelines run at once
     #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     pub workers: Option<u16>,
-    /// Also lists each step and check
+    /// Also lists each step, check and table, and with --dry-run the SQL of models
     #[arg(short = 'V', long)]
     pub verbose: bool,
     /// The same as --var

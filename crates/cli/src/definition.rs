@@ -54,7 +54,11 @@ impl Definition {
     pub fn describe(&self, is_verbose: bool, arguments: &Arguments) {
         let (kind, name, counts, details) = match self {
             Self::Project(project) => {
-                let counts = vec![("entities", project.entities.len()), ("pipelines", project.pipelines.len())];
+                let counts = vec![
+                    ("entities", project.entities.len()),
+                    ("models", project.models.len()),
+                    ("pipelines", project.pipelines.len()),
+                ];
                 ("project", &project.name, counts, project.pipelines.iter().map(display::outline).collect())
             }
             Self::Pipeline(pipeline, _) => {
@@ -146,8 +150,11 @@ fn finish(messages: Vec<Messages>, mut json: serde_json::Value, text: String, ar
 }
 
 pub fn conclude(report: &RunReport, is_verbose: bool, arguments: &Arguments) -> ExitCode {
-    let entities =
-        report.entities.iter().map(|entity| (entity.name.as_str(), &entity.warnings[..], &entity.errors[..]));
+    let entities = report
+        .entities
+        .iter()
+        .chain(report.models.iter().map(|model| &model.run))
+        .map(|entity| (entity.name.as_str(), &entity.warnings[..], &entity.errors[..]));
     finish(
         entities.chain(report.pipelines.iter().map(messages)).collect(),
         json!(report),

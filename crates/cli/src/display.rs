@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use headwater::{
-    Counts, EntityReport, EntityStatus, HistoryEntry, Outcome, Project, RunReport,
+    Counts, EntityReport, EntityStatus, HistoryEntry, ModelReport, ModelStatus, Outcome, Project, RunReport,
     pipeline::{Input, Pipeline, PipelineReport, Sink, Status},
     workflow::{Workflow, WorkflowReport},
 };
@@ -38,21 +38,41 @@ fn counts(rows: &Counts) -> String {
     format!("{read} read, {inserted} inserted, {updated} updated, {deleted} deleted, {rejected} rejected")
 }
 
-fn entity_lines(entity: &EntityReport) -> Vec<Vec<String>> {
+fn summary(entity: &EntityReport) -> String {
     let batches = if entity.batches > 1 { format!(" in {} batches", entity.batches) } else { String::new() };
     let loaded = format!("{}{batches}, {:.2} s", counts(&entity.rows), entity.seconds);
-    let summary = match entity.status {
+    match entity.status {
         Outcome::Loaded => loaded,
+        Outcome::Skipped => format!("skipped: {}", entity.reason.as_deref().unwrap_or("")),
         Outcome::Failed if entity.batches > 0 => format!("failed in part: {loaded}"),
         Outcome::Failed => "failed".to_owned(),
         Outcome::AlreadyLoaded => "nothing to do: this slot has been loaded".to_owned(),
         Outcome::NothingNew => {
             entity.reason.as_ref().map_or("nothing new".to_owned(), |reason| format!("nothing new: {reason}"))
         }
-    };
+    }
+}
+
+fn unresolved(counts: &std::collections::BTreeMap<String, u64>) -> impl Iterator<Item = String> {
+    counts
+        .iter()
+        .filter(|(_, rows)| **rows > 0)
+        .map(|(name, rows)| format!("{} whose {name} is not there", count(*rows, "rows")))
+}
+
+fn model_lines(model: &ModelReport, is_verbose: bool) -> Vec<Vec<String>> {
+    let run = &model.run;
+    let afresh =
+        run.reason.iter().filter(|_| run.status == Outcome::Loaded).map(|reason| format!("built afresh: {reason}"));
+    let notes = afresh.chain(unresolved(&model.unresolved)).map(|note| vec![String::new(), note]);
+    let tables = run.children.iter().filter(|_| is_verbose).map(|(name, rows)| vec![name.clone(), counts(rows)]);
+    [vec![format!("core.{}", run.name), summary(run)]].into_iter().chain(notes).chain(tables).collect()
+}
+
+fn entity_lines(entity: &EntityReport) -> Vec<Vec<String>> {
     let children = entity.children.iter().map(|(name, rows)| vec![name.clone(), counts(rows)]);
     let changes = entity.schema_changes.iter().map(|change| vec![String::new(), change.clone()]);
-    [vec![entity.name.clone(), summary]].into_iter().chain(children).chain(changes).collect()
+    [vec![entity.name.clone(), summary(entity)]].into_iter().chain(children).chain(changes).collect()
 }
 
 /// `what` is in the plural.
@@ -96,7 +116,10 @@ pub fn dry_run_note(is_dry_run: bool) -> &'static str {
 pub fn run(report: &RunReport, is_verbose: bool) -> String {
     let pipelines =
         report.pipelines.iter().flat_map(|each| pipeline_lines(each.pipeline_name.clone(), each, is_verbose));
-    aligned(&report.entities.iter().flat_map(entity_lines).chain(pipelines).collect::<Vec<_>>())
+    let models = report.models.iter().flat_map(|model| model_lines(model, is_verbose));
+    let steps = report.models.iter().flat_map(|model| &model.steps).filter(|_| is_verbose);
+    printable(&steps.map(|step| format!("-- {}: {}\n{};\n\n", step.table, step.action, step.sql)).collect::<String>())
+        + &aligned(&report.entities.iter().flat_map(entity_lines).chain(models).chain(pipelines).collect::<Vec<_>>())
         + dry_run_note(report.dry_run)
 }
 
@@ -206,7 +229,36 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
     aligned(&[header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from).collect::<Vec<_>>())
 }
 
-pub fn status(entities: &[EntityStatus], project: &Project) -> String {
+fn model_status(models: &[ModelStatus]) -> String {
+    let lines = |ModelStatus { state, unresolved: missing, tables }: &ModelStatus| {
+        let own = format!("core.{}", state.name);
+        let others = tables.iter().filter(|(name, _)| **name != own).map(|(name, rows)| {
+            [
+                format!("  {name}"),
+                String::new(),
+                String::new(),
+                String::new(),
+                String::new(),
+                rows.to_string(),
+                String::new(),
+            ]
+        });
+        let first = [
+            state.name.clone(),
+            state.status.replace('_', " "),
+            or_dash(state.last_loaded_at.map(age)),
+            state.batches.to_string(),
+            or_dash(state.version),
+            or_dash(state.rows),
+            or_dash(Some(unresolved(missing).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())),
+        ];
+        [first].into_iter().chain(others).collect::<Vec<_>>()
+    };
+    let header = ["model", "last run", "built", "batches", "version", "rows", "unresolved"];
+    if models.is_empty() { String::new() } else { format!("\n{}", table(header, models.iter().flat_map(lines))) }
+}
+
+pub fn status(headwater::Status { entities, models, .. }: &headwater::Status, project: &Project) -> String {
     let row = |entity: &EntityStatus| {
         [
             entity.name.clone(),
@@ -223,11 +275,13 @@ pub fn status(entities: &[EntityStatus], project: &Project) -> String {
     };
     let errors = entities
         .iter()
+        .chain(models.iter().map(|model| &model.state))
         .flat_map(|entity| entity.errors.iter().map(|error| printable(&format!("\n{}: {error}\n", entity.name))));
     table(
         ["entity", "last run", "loaded", "slot", "batches", "version", "rows", "quarantined", "watermark", "next slot"],
         entities.iter().map(row),
-    ) + &errors.collect::<String>()
+    ) + &model_status(models)
+        + &errors.collect::<String>()
 }
 
 pub fn history(entries: &[HistoryEntry], project: &Project) -> String {

@@ -113,14 +113,18 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 .map(|path| format!("wrote {}\n", path.strip_prefix(".").unwrap_or(path).display()))
                 .collect();
             let enter = if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", dir.display()) };
-            let next = format!("\nNext:\n{enter}  headwater run\n  headwater sql \"select * from silver.customers\"\n");
+            let next = format!("\nNext:\n{enter}  headwater run\n  headwater sql \"select * from core.customer\"\n");
             show(
                 json!({"written": done.written}),
                 files + if done.existed { "The project that is here was left as it is.\n" } else { &next },
             );
         }
         Command::Validate(validate) | Command::Workflow(WorkflowCommand::Validate(validate)) => {
-            Definition::open(validate.file.path(), kind, &invocation, &[])?.describe(validate.verbose, arguments);
+            let definition = Definition::open(validate.file.path(), kind, &invocation, &[])?;
+            if let Definition::Project(project) = &definition {
+                headwater::check_mappings(project)?;
+            }
+            definition.describe(validate.verbose, arguments);
         }
         Command::Run(run) | Command::Workflow(WorkflowCommand::Run(run)) => {
             // A stage's name may hold a comma.
@@ -133,7 +137,7 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
         Command::Rebuild { name, project, to, purge, restart } => {
             let project = open(project.file.as_deref())?;
             let to = to.as_ref().map(|text| headwater::parse_time(text, project.timezone)).transpose()?;
-            let options = RebuildOptions { to, purge: *purge, restart: *restart };
+            let options = RebuildOptions { to, purge: *purge, restart: *restart, memory: arguments.memory_limit };
             return Ok(conclude(&headwater::rebuild(&project, name, &options, &Progress::new())?, false, arguments));
         }
         Command::Workflow(WorkflowCommand::Info { file }) => {
@@ -169,8 +173,20 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
                 output.as_deref(),
             )?;
         }
-        Command::Discover { source, project } => {
-            let found = headwater::discover(&open(project.file.as_deref())?, source)?;
+        Command::Discover { name: source, model, project } => {
+            let project = open(project.file.as_deref())?;
+            let is_source = project.sources.iter().any(|each| each.name.to_lowercase() == source.to_lowercase());
+            let entity =
+                source.trim_start_matches("silver.").split(['.']).next().and_then(|name| name.split("__").next());
+            if *model
+                || (!is_source
+                    && [Some(source.as_str()), entity].iter().flatten().any(|name| project.entity(name).is_ok()))
+            {
+                let draft = headwater::draft_model(&project, source)?;
+                show(json!(draft), draft.to_yaml());
+                return Ok(ExitCode::SUCCESS);
+            }
+            let found = headwater::discover(&project, source)?;
             eprintln!(
                 "{source}: new entities: {}; already in the project: {}",
                 found.entities.len(),
@@ -180,8 +196,8 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
         }
         Command::Status(project) => {
             let project = open(project.path())?;
-            let entities = headwater::status(&project)?;
-            show(json!({"project": project.name, "entities": entities}), display::status(&entities, &project));
+            let status = headwater::status(&project)?;
+            show(json!(status), display::status(&status, &project));
         }
         Command::History { name, project } => {
             let project = open(project.file.as_deref())?;

@@ -40,7 +40,7 @@ pub fn no_project() -> Error {
         .remedy("run it in a folder with a headwater.yaml")
 }
 
-pub(crate) fn is_sensitive(field: &arrow::datatypes::Field) -> bool {
+pub fn is_sensitive(field: &arrow::datatypes::Field) -> bool {
     field.metadata().contains_key("headwater.sensitive") && !field.metadata().contains_key("headwater.mask")
 }
 
@@ -87,6 +87,17 @@ impl Catalog<'_> {
         let exact = stored.iter().find(|stored| stored.to_lowercase() == name.to_lowercase());
         exact.or_else(|| stored.iter().find(|stored| same_name(stored, name))).cloned().ok_or_else(|| {
             let remedy = match self.project.entity(name) {
+                _ if matches!(zone, Zone::Stage | Zone::Base | Zone::Core) => {
+                    match self.project.model(&format!("{}.{name}", zone.name())) {
+                        Some(_) if zone != Zone::Stage || stored.is_empty() => {
+                            "the model has not been built yet: run `headwater run`".to_owned()
+                        }
+                        _ => names::suggest(name, stored.iter().map(String::as_str)),
+                    }
+                }
+                Err(_) if zone == Zone::Silver && self.project.model(name).is_some() => {
+                    format!("did you mean `core.{name}`?")
+                }
                 Ok(_) if zone == Zone::Quarantine => "the entity has no rows in quarantine".to_owned(),
                 Ok(_) => "the entity has not been loaded yet: run `headwater run`".to_owned(),
                 Err(_) => names::suggest(name, stored.iter().map(String::as_str)),

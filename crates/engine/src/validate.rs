@@ -7,7 +7,7 @@ use datafusion::sql::{
     sqlparser::ast::{Expr, FunctionArguments, visit_expressions},
 };
 use headwater_spec::{
-    Check, Error, Problems, Result, Rule, names,
+    Check, Error, Model, Problems, Result, Rule, names,
     pipeline::{Input, Origin, Pipeline, Transform},
 };
 
@@ -103,5 +103,22 @@ pub fn check_pipeline(pipeline: &Pipeline) -> Problems {
         }
     }
     problems.extend(check_checks(&pipeline.checks, &pipeline.origin));
+    problems
+}
+
+/// The problems of a model's SQL that do not depend on the columns of its sources.
+pub fn check_model(model: &Model) -> Problems {
+    let mut problems = Vec::new();
+    for (position, mapping) in model.mappings.iter().enumerate() {
+        let number = position.to_string();
+        // Words with spaces or hyphens between them may be a column's name.
+        let may_be_name =
+            |sql: &str| sql.chars().all(|c| c.is_alphanumeric() || "_ -.@".contains(c)) && !sql.trim().is_empty();
+        for (path, sql) in mapping.expressions().filter(|(_, sql)| !may_be_name(sql)) {
+            let problem = dialect::parse(sql).and_then(|_| check_expression(sql)).err();
+            let path = [&["mappings", number.as_str()], &path[..]].concat();
+            problems.extend(problem.map(|problem| model.origin.locate(&path, problem)));
+        }
+    }
     problems
 }

@@ -29,8 +29,8 @@ pub struct DiscoveredEntity {
 pub fn discover(project: &Project, source: &str) -> Result<Discovered> {
     let source =
         project.sources.iter().find(|each| each.name.to_lowercase() == source.to_lowercase()).ok_or_else(|| {
-            Error::definition(format!("the project has no source `{source}`"))
-                .remedy(names::suggest(source, project.sources.iter().map(|each| each.name.as_str())))
+            let remedy = names::suggest(source, project.sources.iter().map(|each| each.name.as_str()));
+            Error::definition(format!("the project has no source `{source}`")).remedy(remedy)
         })?;
     let found = if source.kind.is_database() {
         tables(&database::discover(source, &project.root, project.timezone)?)
@@ -100,7 +100,7 @@ fn folders(source: &Source) -> Result<Vec<DiscoveredEntity>> {
 }
 
 /// A YAML scalar that reads back as exactly `text`, and not as a variable.
-fn scalar(text: &str) -> String {
+pub(crate) fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
     let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());

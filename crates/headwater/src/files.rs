@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use headwater_engine::{Catalog, Expression, check_pipeline, names_lake_tables};
+use headwater_engine::{Catalog, Expression, check_model, check_pipeline, names_lake_tables};
 use headwater_lake::Lake;
 use headwater_spec::{
     Invocation, Problems, Project, Services, SubstitutionKind, Surroundings, Workflow, find_project_file,
@@ -14,6 +14,7 @@ const SERVICES: Services = Services {
         if kind == SubstitutionKind::Transform { Expression::new(sql).map(drop) } else { Ok(()) }
     },
     check_pipeline,
+    check_model,
     fetch_secret: headwater_connectors::secrets::fetch,
 };
 

@@ -10,8 +10,11 @@ use std::{
 use headwater_lake::Key;
 use headwater_spec::{Context, Result};
 
-const EXAMPLE: [(&str, &str); 4] = [
+const EXAMPLE: [(&str, &str); 7] = [
     ("headwater.yaml", include_str!("../example/headwater.yaml")),
+    ("warehouse.yaml", include_str!("../example/warehouse.yaml")),
+    ("staging/erp_clients/clients.csv", include_str!("../example/clients.csv")),
+    ("staging/products/products.csv", include_str!("../example/products.csv")),
     ("staging/customers/customers.csv", include_str!("../example/customers.csv")),
     ("staging/orders/orders-1.jsonl", include_str!("../example/orders-1.jsonl")),
     ("next-day/customers.csv", include_str!("../example/customers-next-day.csv")),

@@ -13,10 +13,12 @@
 //! [`pipeline`] builds and runs pipelines without YAML.
 
 mod discover;
+mod draft;
 mod files;
 mod graph;
 mod init;
 mod load;
+mod models;
 mod order;
 pub mod pipeline;
 mod rebuild;
@@ -28,6 +30,7 @@ mod status;
 pub mod workflow;
 
 pub use discover::{Discovered, DiscoveredEntity, discover};
+pub use draft::{DraftAttribute, DraftModel, draft_model};
 pub use files::{open, open_pipeline, open_workflow, project_of};
 pub use headwater_engine::{Format, Memory, Rows, write_rows};
 pub use headwater_lake::manifest::Counts;
@@ -35,10 +38,11 @@ pub use headwater_spec::{
     Error, ErrorKind, FileKind, Invocation, Problems, Project, Result, Surroundings, json_schema, parse_time,
 };
 pub use init::{Initialised, init};
+pub use models::{ModelReport, check_mappings};
 pub use rebuild::{RebuildOptions, rebuild};
 pub use report::{EntityReport, Observer, Outcome, RunReport};
 pub use run::{RunOptions, run};
-pub use status::{EntityStatus, HistoryEntry, history, status};
+pub use status::{EntityStatus, HistoryEntry, ModelStatus, Status, history, status};
 
 /// Runs a read-only query over the project's lake.
 pub fn sql(project: &Project, query: &str, memory: Memory) -> Result<Rows> {

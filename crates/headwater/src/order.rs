@@ -3,7 +3,7 @@
 use headwater_engine::{Catalog, same_name};
 use headwater_lake::Zone;
 use headwater_spec::{
-    Entity, Error, Normalization, Problems, Project,
+    Entity, Error, Model, Normalization, Problems, Project,
     graph::{self, Task},
     names,
     pipeline::{Input, Pipeline},
@@ -14,24 +14,42 @@ use crate::pipeline::resource::Resource;
 #[derive(Clone, Copy)]
 pub enum Item<'a> {
     Entity(&'a Entity),
+    Model(&'a Model),
     Pipeline(&'a Pipeline),
 }
 
 impl<'a> Item<'a> {
     pub fn all(project: &'a Project) -> Vec<Self> {
-        project.entities.iter().map(Self::Entity).chain(project.pipelines.iter().map(Self::Pipeline)).collect()
+        let models = project.models.iter().map(Self::Model);
+        project
+            .entities
+            .iter()
+            .map(Self::Entity)
+            .chain(models)
+            .chain(project.pipelines.iter().map(Self::Pipeline))
+            .collect()
     }
 
     pub fn name(self) -> &'a str {
         match self {
             Self::Entity(entity) => &entity.name,
+            Self::Model(model) => &model.name,
             Self::Pipeline(pipeline) => &pipeline.name,
         }
+    }
+
+    /// A model may share its name with an entity or a pipeline, and `core.` or `silver.` then tells them apart.
+    pub fn is_named(self, name: &str) -> bool {
+        let (name, zone) = (name.to_lowercase(), if matches!(self, Self::Model(_)) { "core." } else { "silver." });
+        name.strip_prefix(zone).unwrap_or(&name) == self.name().to_lowercase()
     }
 
     fn reads(self, catalog: Catalog) -> Vec<Resource> {
         match self {
             Self::Entity(_) => Vec::new(),
+            Self::Model(model) => {
+                model.mappings.iter().map(|mapping| Resource::Table(Zone::Silver, mapping.entity.clone())).collect()
+            }
             Self::Pipeline(pipeline) => Resource::read_by(pipeline, Some(catalog)),
         }
     }
@@ -45,15 +63,19 @@ impl<'a> Item<'a> {
                     && parents.any(|parent| same_name(parent, &entity.name));
                 (is_child || same_name(name, &entity.name)).then(|| Resource::Table(Zone::Silver, entity.name.clone()))
             }
+            (Self::Model(model), Resource::Table(zone @ (Zone::Stage | Zone::Base | Zone::Core), name)) => {
+                let tables = if *zone == Zone::Core { model.core_tables() } else { model.base_tables() };
+                tables.iter().any(|own| same_name(own, name)).then(|| Resource::Table(Zone::Core, model.name.clone()))
+            }
             (Self::Pipeline(pipeline), _) => Resource::written_by(pipeline).filter(|written| read.sees(written)),
             _ => None,
         }
     }
 
-    /// The name of an input that another item makes and has not made yet.
+    /// The name of an input of a pipeline that another item makes and has not made yet.
     pub fn lacking(self, catalog: Catalog) -> Option<String> {
-        let others: Vec<Item> =
-            Item::all(catalog.project).into_iter().filter(|other| other.name() != self.name()).collect();
+        let is_itself = |other: &Item| matches!(other, Item::Pipeline(pipeline) if pipeline.name == self.name());
+        let others: Vec<Item> = Item::all(catalog.project).into_iter().filter(|other| !is_itself(other)).collect();
         self.reads(catalog)
             .iter()
             .find_map(|read| others.iter().find_map(|other| other.provides(read)?.missing(Some(catalog))))
@@ -86,7 +108,12 @@ pub fn problems(catalog: Catalog) -> Problems {
                 let read = Resource::Table(zone, name.to_owned());
                 let is_made =
                     items.iter().any(|item| item.provides(&read).is_some()) || read.missing(Some(catalog)).is_none();
-                let known = catalog.project.entities.iter().map(|entity| entity.name.as_str());
+                let known = items
+                    .iter()
+                    .filter(|item| {
+                        matches!((item, zone), (Item::Entity(_), Zone::Silver) | (Item::Model(_), Zone::Core))
+                    })
+                    .map(|item| item.name());
                 let problem = Error::definition(format!("nothing in the project makes the table {}", table.table));
                 if is_made { Ok(()) } else { Err(problem.remedy(names::suggest(name, known))) }
             });

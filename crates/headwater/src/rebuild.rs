@@ -1,12 +1,20 @@
 //! Replays an entity's accepted batches under today's settings, into new tables that then replace the old.
 
 use chrono::{DateTime, Utc};
-use headwater_lake::{Home, Key, Lake, Ledger, archive, manifest::Batch};
-use headwater_spec::{Entity, Error, ErrorKind, Project, Result};
+use headwater_engine::{Catalog, Memory};
+use headwater_lake::{Home, Key, Lake, Ledger, Zone, archive, disk, manifest::Batch};
+use headwater_spec::{
+    Entity, Error, ErrorKind, Model, Project, Result,
+    pipeline::{Mode, Sink},
+};
+use headwater_warehouse::BuildOptions;
 
 use crate::{
-    EntityReport, Observer, RunReport,
+    EntityReport, Observer, Outcome, RunReport,
     load::{Loader, Replay, Request, extract_name},
+    models::{count_relationships, run_model},
+    order::{self, Item},
+    pipeline::{PipelineOptions, Run},
     slots::{record_run, timed},
 };
 
@@ -18,28 +26,106 @@ pub struct RebuildOptions {
     pub purge: bool,
     /// Replays nothing, now or later, so that the next run loads the source afresh.
     pub restart: bool,
+    pub memory: Memory,
 }
 
-/// If a batch fails, the tables stay as they were.
+/// Rebuilds a model, or an entity and the models that map it. If a batch fails, the tables stay as they were.
 pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer: &dyn Observer) -> Result<RunReport> {
-    let entity = project.entity(name)?;
-    let lake = Lake::open(project)?;
-    let report = timed(&entity.name, observer, |report| {
+    let (lake, mut report) = (Lake::open(project)?, RunReport::new(project, false));
+    let models: Vec<&Model> = match project.model(name).filter(|_| project.entity(name).is_err()) {
+        Some(_) if options.to.is_some() || options.restart => {
+            return Err(Error::definition("a model is always rebuilt from all of silver's changes")
+                .remedy("give --to or --restart to its entities"));
+        }
+        Some(model) => vec![model],
+        None => {
+            let entity = project.entity(name.strip_prefix("silver.").unwrap_or(name))?;
+            report.entities.push(rebuild_entity(project, entity, &lake, options, observer));
+            let maps_it = |model: &&Model| model.mappings.iter().any(|mapping| mapping.owner == entity.name);
+            let is_built = |model: &&Model| lake.zone(Zone::Core).join(&model.name).exists();
+            project.models.iter().filter(|model| report.succeeded() && maps_it(model) && is_built(model)).collect()
+        }
+    };
+    let build = BuildOptions { memory: options.memory, rebuilds: true, purges: options.purge };
+    report.models = models.into_iter().map(|model| run_model(project, model, &lake, &build, observer)).collect();
+    count_relationships(project, &lake, &mut report.models);
+    if options.purge && report.entities.iter().any(|entity| entity.status != Outcome::Failed) {
+        purge_downstream(Catalog { project, lake: &lake }, options, observer, &mut report)?;
+    }
+    Ok(report)
+}
+
+/// Removes what was made from the purged entity and can be made again, and names what cannot.
+fn purge_downstream(
+    catalog: Catalog,
+    options: &RebuildOptions,
+    observer: &dyn Observer,
+    report: &mut RunReport,
+) -> Result<()> {
+    let (items, tasks) = (Item::all(catalog.project), order::tasks(catalog));
+    let mut is_made_from = vec![false; items.len()];
+    for position in headwater_spec::graph::order(&tasks).unwrap_or_default() {
+        is_made_from[position] = match items[position] {
+            Item::Entity(entity) => entity.name == report.entities[0].name,
+            _ => tasks[position].needs.iter().any(|&need| is_made_from[need]),
+        };
+        match items[position] {
+            _ if !is_made_from[position] => {}
+            // It could not be built afresh, and its old tables must not outlive the purge.
+            Item::Model(model)
+                if report.models.iter().any(|own| own.run.name == model.name && own.run.status == Outcome::Failed) =>
+            {
+                catalog.lake.home_in(Zone::Core, &model.name)?.remove()?;
+            }
+            Item::Pipeline(pipeline) => match &pipeline.sink {
+                Some(sink @ Sink::Table(table)) if matches!(sink.mode(), Mode::Replace | Mode::Truncate) => {
+                    let home = catalog.lake.home_in(Zone::Gold, table.name())?;
+                    disk::remove(&catalog.lake.zone(Zone::Gold).join(&home.entity))?;
+                    let run = PipelineOptions {
+                        memory: options.memory,
+                        project: Some(catalog.project),
+                        observer,
+                        ..Default::default()
+                    };
+                    report
+                        .pipelines
+                        .extend(items[position].lacking(catalog).is_none().then(|| pipeline.run_with(&run)));
+                }
+                _ => report.entities[0].warn([Error::data(format!(
+                    "what `{}` has written may still hold the old values",
+                    pipeline.name
+                ))
+                .remedy("it is outside the lake or cannot be made again, so clear it yourself")]),
+            },
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn rebuild_entity(
+    project: &Project,
+    entity: &Entity,
+    lake: &Lake,
+    options: &RebuildOptions,
+    observer: &dyn Observer,
+) -> EntityReport {
+    timed(&entity.name, observer, |report| {
         let home = lake.home(&entity.name)?;
         let _lock = home.lock(|| observer.waiting(&entity.name))?;
         let ledger = home.recover()?;
         let batches: Vec<Batch> = (1..=ledger.batches).map(|number| home.batch(number)).collect::<Result<_>>()?;
         check(entity, &ledger, &batches, options)?;
-        let mut loader = Loader::new(project, entity, &lake, home.draft(), observer)?.without_archive();
+        let mut loader = Loader::new(project, entity, lake, home.draft(), observer)?.without_archive();
         let rejections = home.rejections()?;
         let files =
             batches.iter().flat_map(Batch::all_files).chain(rejections.iter().flat_map(|rejection| &rejection.files));
         let copies: Vec<_> = files.filter_map(|file| file.archived.as_ref()).collect();
         if let Some(key) = loader.key.as_ref().filter(|_| options.purge) {
-            key.register(&lake)?;
-            copies.iter().try_for_each(|copy| archive::seal(&lake, copy, key))?;
-        } else if loader.key.is_none() && copies.iter().any(|copy| archive::is_encrypted(&lake, copy)) {
-            loader.key = Some(Key::load(&project.variables, &lake)?);
+            key.register(lake)?;
+            copies.iter().try_for_each(|copy| archive::seal(lake, copy, key))?;
+        } else if loader.key.is_none() && copies.iter().any(|copy| archive::is_encrypted(lake, copy)) {
+            loader.key = Some(Key::load(&project.variables, lake)?);
         }
 
         let mut rebuilt = Ledger::default();
@@ -50,11 +136,10 @@ pub fn rebuild(project: &Project, name: &str, options: &RebuildOptions, observer
             home.discard_leftovers(&ledger)?;
             return Err(error);
         }
-        loader.key.iter().try_for_each(|key| key.register(&lake))?;
+        loader.key.iter().try_for_each(|key| key.register(lake))?;
         home.adopt_draft(options.purge)?;
         record_run(&home, report)
-    });
-    Ok(RunReport { entities: vec![report], ..RunReport::new(project, false) })
+    })
 }
 
 fn holds_data(batch: &Batch) -> bool {

@@ -10,7 +10,7 @@ use headwater_lake::{
 use headwater_spec::{Error, Project};
 use serde::Serialize;
 
-use crate::pipeline::PipelineReport;
+use crate::{ModelReport, pipeline::PipelineReport};
 
 /// Hears how a run is going. Its methods are called from any thread.
 pub trait Observer: Sync {
@@ -33,16 +33,20 @@ pub struct RunReport {
     pub project: String,
     pub dry_run: bool,
     pub entities: Vec<EntityReport>,
+    pub models: Vec<ModelReport>,
     pub pipelines: Vec<PipelineReport>,
 }
 
 impl RunReport {
     pub(crate) fn new(project: &Project, dry_run: bool) -> Self {
-        Self { project: project.name.clone(), dry_run, entities: Vec::new(), pipelines: Vec::new() }
+        Self { project: project.name.clone(), dry_run, entities: Vec::new(), models: Vec::new(), pipelines: Vec::new() }
     }
 
     pub fn succeeded(&self) -> bool {
-        self.entities.iter().all(|entity| entity.status != Outcome::Failed)
+        self.entities
+            .iter()
+            .chain(self.models.iter().map(|model| &model.run))
+            .all(|entity| entity.status != Outcome::Failed)
             && self.pipelines.iter().all(|pipeline| pipeline.errors.is_empty())
     }
 }
@@ -55,6 +59,8 @@ pub enum Outcome {
     NothingNew,
     /// The slot was finished by an earlier run.
     AlreadyLoaded,
+    /// What a model reads has failed or is not there.
+    Skipped,
     /// At least one batch failed. Others may have loaded.
     Failed,
 }
@@ -72,7 +78,7 @@ pub struct EntityReport {
     /// Silver's version, if the run changed it.
     pub version: Option<u64>,
     pub seconds: f64,
-    /// Why nothing was loaded.
+    /// Why nothing was loaded, or why a model was built afresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub schema_changes: Vec<String>,

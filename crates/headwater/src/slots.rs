@@ -8,7 +8,7 @@ use headwater_lake::{
     Home, Lake, Ledger,
     manifest::{Extent, LastRun},
 };
-use headwater_spec::{Context, Entity, Error, ErrorKind, OutputFormat, Project, Result, Times};
+use headwater_spec::{Entity, Error, ErrorKind, OutputFormat, Project, Result, Times};
 
 use crate::{
     EntityReport, Observer, Outcome, RunOptions,
@@ -33,20 +33,18 @@ pub(crate) fn timed(
     report
 }
 
+/// In a dry run, `home` is in another lake than `lake`.
 pub(crate) fn run_entity(
     project: &Project,
     entity: &Entity,
     lake: &Lake,
+    home: Home,
     options: &RunOptions,
     observer: &dyn Observer,
     report: &mut EntityReport,
 ) -> Result<()> {
-    let home = lake.home(&entity.name)?;
     if options.dry_run {
-        // A real run, in a scratch lake that links to the real one: the counts cannot differ.
-        let scratch = tempfile::tempdir().context("make a folder for the dry run")?;
-        let loader = Loader::new(project, entity, lake, home.overlay(scratch.path())?, observer)?;
-        return load_slots(&loader.without_archive(), options, report);
+        return load_slots(&Loader::new(project, entity, lake, home, observer)?.without_archive(), options, report);
     }
     let _lock = home.lock(|| observer.waiting(&entity.name))?;
     let outcome = Loader::new(project, entity, lake, home.clone(), observer)

@@ -1,8 +1,10 @@
-//! What the lake says about its entities. Nothing here takes a lock or writes.
+//! What the lake says about its entities and models. Nothing here takes a lock or writes.
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use headwater_lake::{Lake, Zone, manifest::Counts};
-use headwater_spec::{Entity, Error, Project, Result};
+use headwater_lake::{Home, Lake, Zone, manifest::Counts};
+use headwater_spec::{Entity, Error, Model, Project, Result};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -24,17 +26,57 @@ pub struct EntityStatus {
     pub errors: Vec<Error>,
 }
 
-pub fn status(project: &Project) -> Result<Vec<EntityStatus>> {
-    let lake = Lake::open(project)?;
-    project.entities.iter().map(|entity| entity_status(entity, project, &lake)).collect()
+#[derive(Debug, Serialize)]
+pub struct ModelStatus {
+    /// The version and the rows are those of its table in core.
+    #[serde(flatten)]
+    pub state: EntityStatus,
+    /// By relationship: the rows that refer to a key which is not there.
+    pub unresolved: BTreeMap<String, u64>,
+    /// The number of rows in each of its tables.
+    pub tables: BTreeMap<String, u64>,
 }
 
-fn entity_status(entity: &Entity, project: &Project, lake: &Lake) -> Result<EntityStatus> {
-    let home = lake.home(&entity.name)?;
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub project: String,
+    pub entities: Vec<EntityStatus>,
+    pub models: Vec<ModelStatus>,
+}
+
+pub fn status(project: &Project) -> Result<Status> {
+    let lake = Lake::open(project)?;
+    let of_entity = |entity: &Entity| {
+        let home = lake.home(&entity.name)?;
+        Ok(EntityStatus {
+            next_slot: entity.schedule.as_ref().and_then(|schedule| schedule.next(Utc::now(), project.timezone)),
+            quarantined: lake.table(Zone::Quarantine, &home.entity)?.rows().unwrap_or(0),
+            ..state(&entity.name, &home, Zone::Silver)?
+        })
+    };
+    let of_model = |model: &Model| {
+        let home = lake.home_in(Zone::Core, &model.name)?;
+        let (ledger, mut tables) = (home.ledger()?, BTreeMap::new());
+        for zone in [Zone::Stage, Zone::Base, Zone::Core] {
+            for name in ledger.table_names(zone) {
+                tables.insert(format!("{}.{name}", zone.name()), lake.table(zone, name)?.rows().unwrap_or(0));
+            }
+        }
+        let state = EntityStatus { batches: ledger.batches as usize, ..state(&model.name, &home, Zone::Core)? };
+        Ok(ModelStatus { state, unresolved: headwater_warehouse::known_unresolved(&home), tables })
+    };
+    Ok(Status {
+        project: project.name.clone(),
+        entities: project.entities.iter().map(of_entity).collect::<Result<_>>()?,
+        models: project.models.iter().map(of_model).collect::<Result<_>>()?,
+    })
+}
+
+fn state(name: &str, home: &Home, zone: Zone) -> Result<EntityStatus> {
     let (ledger, last_run) = (home.ledger()?, home.last_run()?);
-    let silver = lake.table(Zone::Silver, &home.entity)?;
+    let table = home.lake.table(zone, &home.entity)?;
     Ok(EntityStatus {
-        name: entity.name.clone(),
+        name: name.to_owned(),
         status: match &last_run {
             Some(run) if !run.errors.is_empty() => "failed",
             None if ledger.batches == 0 => "never_run",
@@ -43,12 +85,12 @@ fn entity_status(entity: &Entity, project: &Project, lake: &Lake) -> Result<Enti
         last_run_at: last_run.as_ref().map(|run| run.ended_at),
         last_loaded_at: ledger.last_loaded_at,
         last_slot: ledger.slots.values().max().copied(),
-        next_slot: entity.schedule.as_ref().and_then(|schedule| schedule.next(Utc::now(), project.timezone)),
+        next_slot: None,
         watermark: ledger.watermark.and_then(|watermark| watermark.value),
         batches: ledger.slots.len(),
-        version: silver.version(),
-        rows: silver.rows(),
-        quarantined: lake.table(Zone::Quarantine, &home.entity)?.rows().unwrap_or(0),
+        version: table.version(),
+        rows: table.rows(),
+        quarantined: 0,
         errors: last_run.map(|run| run.errors).unwrap_or_default(),
     })
 }
@@ -69,11 +111,45 @@ pub struct HistoryEntry {
     pub error: Option<Error>,
 }
 
-/// Every batch of an entity or of one of its child tables, oldest first.
+/// The entity that a table is, or is a child table of.
+pub(crate) fn owner<'a>(project: &'a Project, table: &str) -> Result<&'a Entity> {
+    let mut parents = table.rmatch_indices("__").filter_map(|(end, _)| project.entity(&table[..end]).ok());
+    project.entity(table).or_else(|error| parents.next().ok_or(error))
+}
+
+/// Every run of a model, with what it did to one of its tables.
+fn model_history(project: &Project, model: &Model, name: &str) -> Result<Vec<HistoryEntry>> {
+    let home = Lake::open(project)?.home_in(Zone::Core, &model.name)?;
+    let name = if name.contains('.') { name.to_lowercase() } else { format!("core.{}", name.to_lowercase()) };
+    let entry = |number| {
+        let batch = home.batch(number)?;
+        let change = batch
+            .changes()
+            .iter()
+            .find(|change| format!("{}.{}", change.zone.name(), change.table.to_lowercase()) == name);
+        let counts = batch.build.iter().flat_map(|build| &build.counts).find(|(table, _)| table.to_lowercase() == name);
+        let feeds = batch.build.iter().flat_map(|build| &build.basis.feeds);
+        Ok(HistoryEntry {
+            batch: Some(number),
+            status: "loaded",
+            slot: batch.slot,
+            time: batch.loaded_at,
+            version: change.map(|change| change.version),
+            rows: counts.map(|(_, counts)| *counts).unwrap_or_default(),
+            files: feeds.map(|(mapping, feed)| format!("{mapping} version {}", feed.version)).collect(),
+            error: None,
+        })
+    };
+    (1..=home.ledger()?.batches).map(entry).collect()
+}
+
+/// Every batch of an entity, of one of its child tables, or of a model's table, oldest first.
 pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
+    if let Some(model) = project.model(name).filter(|_| project.entity(name).is_err()) {
+        return model_history(project, model, name);
+    }
     let name = name.rsplit('.').next().unwrap_or(name);
-    let mut parents = name.rmatch_indices("__").filter_map(|(end, _)| project.entity(&name[..end]).ok());
-    let entity = project.entity(name).or_else(|error| parents.next().ok_or(error))?;
+    let entity = owner(project, name)?;
     let home = Lake::open(project)?.home(&entity.name)?;
     let ledger = home.ledger()?;
     let is_named = |table: &str| table.to_lowercase() == name.to_lowercase();

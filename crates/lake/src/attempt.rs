@@ -54,8 +54,7 @@ impl Home {
         let ledger = self.ledger()?;
         if ledger.batches > 0 {
             let batch = self.batch(ledger.batches)?;
-            let changes = batch.load.as_ref().map_or(&[][..], |load| &load.changes);
-            parallel_map(changes, |change| {
+            parallel_map(batch.changes(), |change| {
                 // The usual case, told without reading the log.
                 let commit = self
                     .lake
@@ -106,15 +105,15 @@ impl Home {
         let table = self.lake.table(zone, name)?;
         let (expected, found) = (ledger.batch_of(zone, name), table.batch()?);
         let problem = match table.version() {
-            Some(_) if expected == 0 => "a table exists here that this entity's records do not know".to_owned(),
+            Some(_) if expected == 0 => "a table exists here that Headwater's records do not know".to_owned(),
             _ if found == expected => return Ok(table),
             None => "the table is missing".to_owned(),
             Some(_) => format!("the table holds batches up to {found}, but should hold those up to {expected}"),
         };
         let remedy = if expected == 0 {
-            "move it away, or give the entity another name".to_owned()
+            "move it away, or choose another name".to_owned()
         } else {
-            format!("run `headwater rebuild {}`", self.entity)
+            format!("run `headwater rebuild {}`", self.name())
         };
         Err(Error::system(problem).in_file(table.folder().display()).remedy(remedy))
     }
@@ -162,8 +161,8 @@ impl Attempt<'_> {
         // From here on only recovery, which can see whether the manifest exists, may remove the files.
         self.kept = true;
         self.home.create_manifest(batch, ledger)?;
-        let changes = batch.load.iter().flat_map(|load| &load.changes);
-        let commits: Vec<_> = changes.zip(tables).map(|(change, table)| (change, Mutex::new(Some(table)))).collect();
+        let commits: Vec<_> =
+            batch.changes().iter().zip(tables).map(|(change, table)| (change, Mutex::new(Some(table)))).collect();
         parallel_map(&commits, |(change, table)| {
             table.lock().take().map_or(Ok(()), |table| table.commit(change, batch.number))?;
             self.home.remove_stale_indexes(change)

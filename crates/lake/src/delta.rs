@@ -19,6 +19,7 @@ use deltalake_core::{
     table::state::DeltaTableState,
 };
 use headwater_formats::{arrow_type, data_type_of};
+use headwater_rows::parquet::RowSet;
 use headwater_spec::{Context, DataType, Error, Result};
 use object_store::prefix::PrefixStore;
 use serde_json::{Value, json};
@@ -27,12 +28,14 @@ use crate::{block_on, manifest::TableChange, store::SyncedStore};
 
 /// The `txn` application whose version is the number of a table's latest batch.
 const APPLICATION: &str = "headwater";
+/// Where a commit says which batch it is.
+pub(crate) const BATCH_NOTE: &str = "headwaterBatch";
 const CHECKPOINT_INTERVAL: u64 = 20;
 
 /// A table at one version, or the place for one.
 pub struct Table {
     folder: PathBuf,
-    delta: DeltaTable,
+    pub(crate) delta: DeltaTable,
 }
 
 /// A data file, by its path in the table's folder.
@@ -95,6 +98,15 @@ impl Table {
         }
         files.sort();
         Ok(files)
+    }
+
+    pub fn row_set(&self) -> Result<RowSet> {
+        RowSet::open(&self.files()?.iter().map(|(name, _)| self.folder.join(name)).collect::<Vec<_>>())
+    }
+
+    /// It stays the same until the table is made anew.
+    pub fn id(&self) -> Option<&str> {
+        Some(self.state()?.metadata().id())
     }
 
     /// The latest batch in the table, or 0.
@@ -183,7 +195,7 @@ impl Table {
         }
         let properties = CommitProperties::default()
             .with_application_transaction(Transaction::new(APPLICATION, batch as i64))
-            .with_metadata([("headwaterBatch".to_owned(), batch.into())]);
+            .with_metadata([(BATCH_NOTE.to_owned(), batch.into())]);
         self.commit_actions(change.actions.clone(), properties)
     }
 
@@ -275,7 +287,7 @@ impl Table {
         Ok(())
     }
 
-    fn changed_by_another_writer(&self, what: &str) -> Error {
+    pub(crate) fn changed_by_another_writer(&self, what: &str) -> Error {
         Error::system(format!("the table {what}, which another writer must have done"))
             .in_file(self.folder.display())
             .remedy("run `headwater rebuild` for its entity")

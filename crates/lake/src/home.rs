@@ -33,6 +33,14 @@ struct Swap {
     purge: bool,
 }
 
+const DRY_RUN: &str = "prepare the dry run";
+
+fn link_to(target: &Path, link: &Path) -> Result<()> {
+    fs::create_dir_all(link.parent().unwrap_or(link))
+        .and_then(|()| std::os::unix::fs::symlink(target, link))
+        .context(DRY_RUN)
+}
+
 impl Lake {
     /// The entity's home, under the letter case that it was first loaded with.
     pub fn home(&self, entity: &str) -> Result<Home> {
@@ -46,6 +54,23 @@ impl Lake {
         let mut names = known.iter().filter_map(|path| path.file_name()?.to_str());
         let entity = names.find(|name| name.to_lowercase() == entity.to_lowercase()).unwrap_or(entity);
         Ok(Home { lake: self.clone(), entity: entity.to_owned(), zone })
+    }
+
+    /// Links into this lake each table and home of `other` that it lacks. They are only to be read.
+    pub fn link_rest_of(&self, other: &Self) -> Result<()> {
+        let folders = |lake: &Self| {
+            let homes = [Zone::Silver, Zone::Core].map(|zone| lake.homes(zone));
+            Zone::WITH_TABLES.map(|zone| lake.zone(zone)).into_iter().chain(homes).collect::<Vec<_>>()
+        };
+        for (own, theirs) in folders(self).into_iter().zip(folders(other)) {
+            for path in disk::list(&theirs)? {
+                let link = own.join(path.file_name().unwrap_or_default());
+                if !link.exists() {
+                    link_to(&path, &link)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn homes(&self, zone: Zone) -> PathBuf {
@@ -63,21 +88,22 @@ impl Home {
         }
     }
 
+    /// As commands take it.
+    pub fn name(&self) -> String {
+        if self.zone == Zone::Silver { self.entity.clone() } else { format!("{}.{}", self.zone.name(), self.entity) }
+    }
+
     fn folder(&self) -> PathBuf {
         self.lake.homes(self.zone).join(&self.entity)
     }
 
     /// What a rebuild replaces along with the tables.
-    pub(crate) fn state(&self) -> PathBuf {
+    pub fn state(&self) -> PathBuf {
         self.folder().join("state")
     }
 
     pub(crate) fn landing(&self) -> PathBuf {
-        self.lake.zone(Zone::Landing).join(self.landing_name())
-    }
-
-    pub(crate) fn landing_name(&self) -> String {
-        if self.zone == Zone::Silver { self.entity.clone() } else { format!("{}.{}", self.zone.name(), self.entity) }
+        self.lake.zone(Zone::Landing).join(self.name())
     }
 
     /// The name of the entity's own table, or of the child table with this suffix.
@@ -87,8 +113,7 @@ impl Home {
 
     /// The files that hold a batch's rows in the entity's own table of a zone.
     pub fn delivered_files(&self, batch: &Batch, zone: Zone) -> Vec<PathBuf> {
-        let changes = batch.load.iter().flat_map(|load| &load.changes);
-        let own = changes.filter(|change| change.zone == zone && change.table == self.entity);
+        let own = batch.changes().iter().filter(|change| change.zone == zone && change.table == self.entity);
         own.flat_map(|change| &change.delivered)
             .map(|name| self.lake.zone(zone).join(&self.entity).join(name))
             .collect()
@@ -140,20 +165,17 @@ impl Home {
         Zone::WITH_TABLES.into_iter().flat_map(of_zone).collect()
     }
 
-    /// A home under `root` whose files are links to this one's. Stored files are replaced but never
+    /// Makes a home under `root` whose files are links to this one's. Stored files are replaced but never
     /// written to, so a run in it reads what this one holds and changes none of it.
-    pub fn overlay(&self, root: &Path) -> Result<Self> {
+    pub fn overlay(&self, root: &Path) -> Result<()> {
         let mut folders = self.table_folders(&self.ledger()?);
         folders.extend([self.state(), self.folder().join("rejected")]);
         let files =
             folders.iter().flat_map(walkdir::WalkDir::new).flatten().filter(|entry| !entry.file_type().is_dir());
         for file in files {
-            let link = root.join(self.relative(file.path()));
-            let linked = fs::create_dir_all(link.parent().unwrap_or(root))
-                .and_then(|()| std::os::unix::fs::symlink(file.path(), &link));
-            linked.context("prepare the dry run")?;
+            link_to(file.path(), &root.join(self.relative(file.path())))?;
         }
-        Ok(Self { lake: self.lake.at(root.to_owned()), ..self.clone() })
+        fs::create_dir_all(root.join(self.relative(&self.folder()))).context(DRY_RUN)
     }
 
     fn relative(&self, path: &Path) -> PathBuf {
@@ -182,6 +204,14 @@ impl Home {
         let moves = set_aside.chain(new.iter().map(|path| (self.relative(path), draft.relative(path)))).collect();
         disk::write_json(&self.swap_path(), &Swap { moves, purge })?;
         self.finish_swap()
+    }
+
+    /// Removes its tables and its records.
+    pub fn remove(&self) -> Result<()> {
+        let _lock = self.lock(|| {})?;
+        let folders =
+            self.table_folders(&self.ledger()?).into_iter().chain([self.folder().join("replaced"), self.state()]);
+        folders.into_iter().try_for_each(|folder| disk::remove(&folder))
     }
 
     fn swap_path(&self) -> PathBuf {

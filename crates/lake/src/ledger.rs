@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Home, Zone, disk,
-    manifest::{Batch, Extent, FileRecord},
+    manifest::{Basis, Batch, Extent, FileRecord},
 };
 
 /// The summary is saved this often, so that opening reads no more manifests than this.
@@ -34,6 +34,9 @@ pub struct Ledger {
     pub watermark: Option<Watermark>,
     /// The silver type and the keys of the latest load.
     pub identity: Option<(SilverType, Vec<String>)>,
+    /// For a model.
+    #[serde(default)]
+    pub basis: Basis,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,15 +63,18 @@ impl Ledger {
                 },
             );
         }
+        for change in batch.changes() {
+            self.tables.entry(change.zone).or_default().insert(change.table.clone(), batch.number);
+        }
+        if let Some(build) = &batch.build {
+            (self.basis, self.last_loaded_at) = (build.basis.clone(), Some(batch.loaded_at));
+        }
         let Some(load) = &batch.load else { return };
         self.slots.extend((!is_trial).then_some((batch.number, batch.slot)));
         self.watermark = batch.watermark.clone().or(self.watermark.take());
         self.last_loaded_at = Some(batch.loaded_at);
         self.memory = load.steps.memory.clone();
         self.identity = Some((load.silver_type, load.keys.clone()));
-        for change in &load.changes {
-            self.tables.entry(change.zone).or_default().insert(change.table.clone(), batch.number);
-        }
     }
 
     /// The latest batch that changed a table, or 0.

@@ -4,6 +4,7 @@ pub mod archive;
 mod attempt;
 mod delta;
 pub mod disk;
+mod feed;
 mod home;
 mod key;
 mod ledger;
@@ -18,6 +19,7 @@ use std::{
 
 pub use attempt::Attempt;
 pub use delta::{NewData, Table};
+pub use feed::{CHANGE_TYPE, Commit, FeedRows};
 use headwater_spec::{Error, Project, Result, Zones};
 pub use home::{Home, Lock};
 pub use key::Key;
@@ -37,10 +39,14 @@ pub enum Zone {
     Quarantine,
     System,
     Gold,
+    Stage,
+    Base,
+    Core,
 }
 
 impl Zone {
-    pub const WITH_TABLES: [Self; 4] = [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold];
+    pub const WITH_TABLES: [Self; 7] =
+        [Self::Bronze, Self::Silver, Self::Quarantine, Self::Stage, Self::Base, Self::Core, Self::Gold];
 
     pub fn name(self) -> &'static str {
         Zones::default().folders()[self as usize].0

@@ -37,6 +37,37 @@ pub struct Batch {
     pub left_out: bool,
     /// Absent if it was left out, or its files were only archived.
     pub load: Option<Load>,
+    /// A model's batch has this in place of a load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+}
+
+/// What a run of a model did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Build {
+    pub basis: Basis,
+    /// By `zone.table`.
+    pub counts: BTreeMap<String, Counts>,
+    pub changes: Vec<TableChange>,
+}
+
+/// What a model's tables were made from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    /// A hash of all in the model's definition that its rows depend on.
+    pub definition: String,
+    /// By mapping.
+    pub feeds: BTreeMap<String, FeedPosition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FeedPosition {
+    /// Delta's id of the silver table, which a rebuild changes.
+    pub table: String,
+    /// The types of the columns that the mapping reads.
+    pub columns: String,
+    /// The last version that was read.
+    pub version: u64,
 }
 
 /// How much of the source a batch holds.
@@ -91,6 +122,30 @@ impl CdcMark {
 }
 
 impl Batch {
+    pub fn of_model(number: u64, attempt: &str, build: Build) -> Self {
+        let now = Utc::now();
+        Self {
+            number,
+            attempt: attempt.to_owned(),
+            slot: now,
+            finishes_slot: false,
+            loaded_at: now,
+            files: Vec::new(),
+            extract: None,
+            extent: Extent::Delta,
+            watermark: None,
+            overtaken_by: Vec::new(),
+            left_out: false,
+            load: None,
+            build: Some(build),
+        }
+    }
+
+    pub fn changes(&self) -> &[TableChange] {
+        let of_build = self.build.as_ref().map_or(&[][..], |build| &build.changes);
+        self.load.as_ref().map_or(of_build, |load| &load.changes)
+    }
+
     /// The delivered files and the extract's.
     pub fn all_files(&self) -> impl Iterator<Item = &FileRecord> {
         self.files.iter().chain(self.extract.iter().flat_map(|extract| &extract.files))

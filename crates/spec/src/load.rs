@@ -8,8 +8,8 @@ use std::{
 use serde_json::Value as Json;
 
 use crate::{
-    Entity, Error, FileKind, Invocation, Project, Result, Services, SilverType, Source, SourceKind, Surroundings,
-    Variables, Workflow,
+    Entity, Error, FileKind, Invocation, Model, Project, Result, Services, SilverType, Source, SourceKind,
+    Surroundings, Variables, Workflow,
     checker::Checker,
     names,
     pipeline::Pipeline,
@@ -21,7 +21,9 @@ use crate::{
 
 pub(crate) const PROJECT_FILES: [&str; 2] = ["headwater.yaml", "headwater.yml"];
 /// The lists that included files may add to.
-const LISTS: [&str; 3] = ["sources", "entities", "pipelines"];
+const LISTS: [&str; 4] = ["sources", "entities", "models", "pipelines"];
+/// These are checked one by one, against a schema that a project without any need not make.
+const CHECKED_APART: [&str; 2] = ["models", "pipelines"];
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Everything that is wrong with a project, in file order.
@@ -45,7 +47,7 @@ pub(crate) fn schema_of<T: schemars::JsonSchema>() -> Json {
 /// The JSON Schema of a kind of file.
 pub fn json_schema(kind: FileKind) -> Json {
     match kind {
-        FileKind::Project => schema_of::<ProjectFile<Pipeline>>(),
+        FileKind::Project => schema_of::<ProjectFile<Model, Pipeline>>(),
         FileKind::Pipeline => schema_of::<Pipeline>(),
         FileKind::Workflow => schema_of::<Workflow>(),
     }
@@ -96,8 +98,7 @@ pub fn load(path: &Path, invocation: &Invocation, services: Services) -> Result<
     let surroundings = Surroundings::read(Some(&main), true, &root, variables, invocation, services)?;
     let mut loader = Loader {
         checker: Checker { variables: &surroundings.variables, problems: Vec::new() },
-        // Pipelines are checked one by one, against a schema that a project without any need not make.
-        schema: schema_of::<ProjectFile<()>>(),
+        schema: schema_of::<ProjectFile<(), ()>>(),
         surroundings: &surroundings,
     };
     let project = loader.project(&main, path, root);
@@ -133,7 +134,7 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn project(&mut self, main: &Node, path: &Path, root: PathBuf) -> Option<Project> {
         let mut json = self.checker.check(
-            &main.keeping(|key| key != "pipelines" && !CONTEXT_KEYS.contains(&key)),
+            &main.keeping(|key| !CHECKED_APART.contains(&key) && !CONTEXT_KEYS.contains(&key)),
             &self.schema,
             "the project file",
         )?;
@@ -148,12 +149,13 @@ impl Loader<'_> {
             .collect();
         self.checker.problems.extend(rules::check_table_names(&entities));
 
+        let models = self.models(&files, &entities, &root);
         let mut pipelines = self.pipelines(&files, &root);
         self.checker.problems.extend(rules::check_pipelines(&pipelines, &entities));
 
         let sources = sources.iter().filter_map(|item| self.source(item, &root)).collect();
         json.as_object_mut()?.retain(|key, _| !LISTS.contains(&key.as_str()));
-        let file: ProjectFile<()> = self.checker.deserialize(main, json)?;
+        let file: ProjectFile<(), ()> = self.checker.deserialize(main, json)?;
         self.checker.problems.extend(rules::check_project(&file, main));
         pipelines.iter_mut().for_each(|pipeline| pipeline.engine = pipeline.engine.or(file.engine));
         Some(Project {
@@ -165,6 +167,7 @@ impl Loader<'_> {
             max_workers: file.max_workers,
             sources,
             entities: entities.into_iter().map(|(entity, _)| entity).collect(),
+            models,
             pipelines,
             variables: self.checker.variables.clone(),
         })
@@ -187,7 +190,7 @@ impl Loader<'_> {
             match read_yaml(&path) {
                 Ok(node) => nodes.extend(
                     self.checker
-                        .check(&node.keeping(|key| key != "pipelines"), &schema, "an included file")
+                        .check(&node.keeping(|key| !CHECKED_APART.contains(&key)), &schema, "an included file")
                         .map(|_| node),
                 ),
                 Err(problem) if path.exists() => self.checker.problems.push(problem),
@@ -270,6 +273,19 @@ impl Loader<'_> {
         let root =
             root.join(config.path.as_deref().unwrap_or(if kind == SourceKind::Staging { "staging" } else { "" }));
         Some(Source { name: name.0, kind, root, config })
+    }
+
+    fn models(&mut self, files: &[&Node], entities: &[(Entity, &Node)], root: &Path) -> Vec<Model> {
+        let mut models = Vec::new();
+        for node in files.iter().filter_map(|file| file.get("models")).flat_map(Node::items) {
+            let (model, problems) = self.surroundings.typed::<Model>(node, "a model");
+            self.checker.problems.extend(problems);
+            models.extend(model.map(|model| Model { origin: self.surroundings.origin(node, root), ..model }));
+        }
+        let entities: Vec<&Entity> = entities.iter().map(|(entity, _)| entity).collect();
+        self.checker.problems.extend(crate::model::rules::resolve(&mut models, &entities));
+        self.checker.problems.extend(models.iter().flat_map(self.surroundings.services.check_model));
+        models
     }
 
     /// Each entry is a pipeline, or a path or glob of pipeline files.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Error, OutputFormat, Result, Schedule, Secrets, Settings, SourceConfig, SourceKind, Times, Variables,
+    Error, Model, OutputFormat, Result, Schedule, Secrets, Settings, SourceConfig, SourceKind, Times, Variables,
     checker::text_type,
     names,
     pipeline::{Engine, Pipeline},
@@ -18,21 +18,21 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Headwater project")]
-pub(crate) struct ProjectFile<P> {
+pub(crate) struct ProjectFile<M, P> {
     /// The project's name. SQL knows bronze as `10_<name>` and silver as `20_<name>`.
     pub name: Name,
     /// The lake's folder, relative to this file. Default: lake.
     pub lake: Option<String>,
     /// The time zone of times that name none, like Europe/Stockholm. Default: UTC.
     pub timezone: Option<TimeZone>,
-    /// More files of `sources`, `entities` and `pipelines`, as paths or globs.
+    /// More files of `sources`, `entities`, `models` and `pipelines`, as paths or globs.
     #[serde(default)]
     #[expect(dead_code, reason = "read before the rest, so that problems in included files are reported too")]
     pub include: Vec<Glob>,
     /// Other names for the lake's folders.
     #[serde(default)]
     pub zones: Zones,
-    /// How many entities and pipelines run at once. Default: the number of cores, at most 4.
+    /// How many entities, models and pipelines run at once. Default: the number of cores, at most 4.
     #[schemars(range(min = 1, max = 256))]
     pub max_workers: Option<usize>,
     /// Defaults for every entity.
@@ -47,6 +47,9 @@ pub(crate) struct ProjectFile<P> {
     #[serde(default)]
     #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
     pub entities: Vec<EntityEntry>,
+    /// The business entities of the warehouse.
+    #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
+    pub models: Option<Vec<M>>,
     /// They run after whatever writes the tables and files that they read.
     #[expect(dead_code, reason = "gathered from every file before they are deserialised")]
     pub pipelines: Option<Vec<PathOr<P>>>,
@@ -118,11 +121,14 @@ pub struct Zones {
     pub quarantine: Option<Name>,
     pub system: Option<Name>,
     pub gold: Option<Name>,
+    pub stage: Option<Name>,
+    pub base: Option<Name>,
+    pub core: Option<Name>,
 }
 
 impl Zones {
     /// Each zone's own name with the name of its folder.
-    pub fn folders(&self) -> [(&'static str, &str); 7] {
+    pub fn folders(&self) -> [(&'static str, &str); 10] {
         [
             ("landing", &self.landing),
             ("raw", &self.raw),
@@ -131,6 +137,9 @@ impl Zones {
             ("quarantine", &self.quarantine),
             ("system", &self.system),
             ("gold", &self.gold),
+            ("stage", &self.stage),
+            ("base", &self.base),
+            ("core", &self.core),
         ]
         .map(|(zone, folder)| (zone, folder.as_ref().map_or(zone, |name| name.0.as_str())))
     }
@@ -218,11 +227,23 @@ pub struct Project {
     pub max_workers: Option<usize>,
     pub sources: Vec<Source>,
     pub entities: Vec<Entity>,
+    pub models: Vec<Model>,
     pub pipelines: Vec<Pipeline>,
     pub variables: Variables,
 }
 
 impl Project {
+    /// The model that `name` or `core.name` is, or is a table of.
+    pub fn model(&self, name: &str) -> Option<&Model> {
+        let (zone, table) = name.split_once('.').unwrap_or(("core", name));
+        let tables = |model: &Model| match zone.to_lowercase().as_str() {
+            "core" => model.core_tables(),
+            "base" | "stage" => model.base_tables(),
+            _ => Vec::new(),
+        };
+        self.models.iter().find(|model| tables(model).iter().any(|own| own.to_lowercase() == table.to_lowercase()))
+    }
+
     /// Finds an entity by name, in any letter case.
     pub fn entity(&self, name: &str) -> Result<&Entity> {
         self.entities.iter().find(|entity| entity.name.to_lowercase() == name.to_lowercase()).ok_or_else(|| {

@@ -10,7 +10,7 @@ use crate::{
     yaml::Node,
 };
 
-pub(crate) fn check_project(file: &ProjectFile<()>, node: &Node) -> Vec<Error> {
+pub(crate) fn check_project(file: &ProjectFile<(), ()>, node: &Node) -> Vec<Error> {
     let mut problems = Vec::new();
     if file.lake.as_ref().is_some_and(|lake| lake.contains("://")) {
         let problem = node.nearest(&["lake"]).error("this build keeps the lake in a folder, not at a URL");

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, Result, checker::text_type, time::resolve};
+use crate::{Error, Result, checker::text_type, time::instant_of};
 
 /// How far a slot is looked for.
 const SEARCHED_DAYS: usize = 40_000;
@@ -126,7 +126,7 @@ impl Schedule {
             (0..count).map(|step| first + TimeDelta::hours((step * interval).into())).filter(|time| time.date() == day);
         // An hour that the clocks repeat is two hours, so only an hourly schedule has both.
         let again = |time| zone.from_local_datetime(&time).latest().filter(|_| cycle == Cycle::Hourly && interval == 1);
-        times.flat_map(|time| [resolve(time, zone), again(time)]).flatten().map(|slot| slot.to_utc()).collect()
+        times.flat_map(|time| [instant_of(time, zone), again(time)]).flatten().map(|slot| slot.to_utc()).collect()
     }
 }
 

@@ -37,12 +37,16 @@ impl FileKind {
 }
 
 impl Surroundings {
-    fn origin(&self, node: &Node, root: &Path) -> Origin {
+    pub(crate) fn origin(&self, node: &Node, root: &Path) -> Origin {
         Origin { root: root.to_owned(), node: Some(Arc::new(node.clone())), variables: self.variables.clone() }
     }
 
     /// The value, if its required parts are there, and the problems so far.
-    fn typed<T: DeserializeOwned + schemars::JsonSchema>(&self, node: &Node, what: &str) -> (Option<T>, Problems) {
+    pub(crate) fn typed<T: DeserializeOwned + schemars::JsonSchema>(
+        &self,
+        node: &Node,
+        what: &str,
+    ) -> (Option<T>, Problems) {
         let mut checker = Checker { variables: &self.variables, problems: Vec::new() };
         let json = checker.check(node, &schema_of::<T>(), what);
         (json.and_then(|json| checker.deserialize(node, json)), checker.problems)

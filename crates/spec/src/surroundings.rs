@@ -34,6 +34,7 @@ pub struct Invocation {
 pub struct Services {
     pub check_substitution: fn(SubstitutionKind, &str) -> Result<()>,
     pub check_pipeline: fn(&Pipeline) -> Problems,
+    pub check_model: fn(&crate::Model) -> Problems,
     pub fetch_secret: FetchSecret,
 }
 

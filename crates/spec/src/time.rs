@@ -24,7 +24,7 @@ pub fn parse_time(text: &str, zone: Tz) -> Result<DateTime<Utc>> {
 }
 
 /// The first time that the clocks show `local`. An hour that they skip counts as the one after it.
-pub(crate) fn resolve(local: NaiveDateTime, zone: Tz) -> Option<DateTime<Tz>> {
+pub fn instant_of(local: NaiveDateTime, zone: Tz) -> Option<DateTime<Tz>> {
     [0, 1, 24].into_iter().find_map(|hours| {
         zone.from_local_datetime(&local.checked_add_signed(chrono::TimeDelta::hours(hours))?).earliest()
     })

@@ -134,7 +134,7 @@ fn earlier(time: DateTime<Tz>, offset: &str) -> Option<DateTime<Tz>> {
     let (count, unit) = offset.split_once('_')?;
     let count: u32 = count.parse().ok()?;
     let by_days =
-        |days: u64| crate::time::resolve(time.naive_local().checked_sub_days(Days::new(days))?, time.timezone());
+        |days: u64| crate::time::instant_of(time.naive_local().checked_sub_days(Days::new(days))?, time.timezone());
     let seconds = match unit.strip_suffix('S').unwrap_or(unit) {
         "SECOND" => 1,
         "MINUTE" => 60,

@@ -193,11 +193,11 @@ fn mapping(children: Vec<Node>, is_top: bool) -> Result<Value> {
                 let Value::Map(more) = &item.value else { return Err(item.error("`<<` needs a mapping")) };
                 merged.extend(more.iter().cloned());
             }
-        } else if let Some((_, earlier)) = (is_top && key.text() == "entities")
-            .then(|| entries.iter_mut().find(|(name, _)| name.text() == "entities"))
+        } else if let Some((_, earlier)) = (is_top && matches!(key.text(), "entities" | "models"))
+            .then(|| entries.iter_mut().find(|(name, _)| name.text() == key.text()))
             .flatten()
         {
-            // What `discover` prints can be appended to a file that has entities already.
+            // What `discover` prints can be appended to a file that has some already.
             earlier.value = Value::List([earlier.items(), value.items()].concat());
         } else if let Some(line) = first_lines.insert(key.text().to_owned(), key.line) {
             return Err(key.error(format!("`{}` is already set on line {line}", key.text())).remedy("join the two"));

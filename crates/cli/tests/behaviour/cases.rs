@@ -151,6 +151,8 @@ scripts!(
     csv,
     exports,
     json,
+    models,
+    model_definitions,
     nesting,
     pipeline_faults,
     pipeline_files,

@@ -6,3 +6,4 @@ mod durability;
 mod large;
 mod model;
 mod project;
+mod warehouse;

@@ -67,8 +67,11 @@ impl Planner<'_> {
         let is_odd_name =
             !name.chars().all(|c| c.is_alphanumeric() || c == '_') && frame.names().any(|own| own == name);
         let quoted = is_odd_name.then(|| format!("`{}` {rest}", name.replace('`', "``")));
-        let mut parsed = dialect::parse(&respell(quoted.as_deref().unwrap_or(sql)))?;
-        let mut resolver = Resolver { frame, warnings: &mut self.warnings };
+        self.plan_expression(frame, dialect::parse(&respell(quoted.as_deref().unwrap_or(sql)))?, true)
+    }
+
+    pub(crate) fn plan_expression(&mut self, frame: &Frame, mut parsed: Expr, is_quicketl: bool) -> Result<Logical> {
+        let mut resolver = Resolver { frame, warnings: &mut self.warnings, is_quicketl };
         resolver.take_as_text(&mut parsed);
         if let ControlFlow::Break(error) = parsed.visit(&mut resolver) {
             return Err(error);
@@ -117,6 +120,8 @@ impl Planner<'_> {
 struct Resolver<'a> {
     frame: &'a Frame,
     warnings: &'a mut Vec<Error>,
+    /// If not, it is plain SQL: double quotes always name a column, and functions mean what they do in a query.
+    is_quicketl: bool,
 }
 
 fn is_bare(expression: &Expr) -> bool {
@@ -127,7 +132,7 @@ impl Resolver<'_> {
     /// Here QuickETL reads a word in double quotes as text, even if a column has that name.
     fn take_as_text(&mut self, expression: &mut Expr) {
         let Expr::Identifier(Ident { value, quote_style: Some('"'), .. }) = expression else { return };
-        if value.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        if self.is_quicketl && value.chars().all(|c| c.is_alphanumeric() || c == '_') {
             if self.frame.names().any(|name| name == value) {
                 let warning = Error::definition(format!("\"{value}\" is read as text, although it is also a column"));
                 self.warnings.push(warning.remedy(format!("write '{value}' for the text, or {value} for the column")));
@@ -137,6 +142,7 @@ impl Resolver<'_> {
     }
 
     fn resolve(&self, name: &str, quote: Option<char>) -> Result<Expr> {
+        let quote = quote.filter(|_| self.is_quicketl);
         let is_named_exactly =
             |column: &&super::Named| quote != Some('"') || names::clean(name) == names::clean(&column.name);
         match (self.frame.find(name).filter(is_named_exactly), quote) {
@@ -182,6 +188,7 @@ impl Resolver<'_> {
                 return Ok(self.resolve(&call.name.to_string(), None).ok());
             }
             Expr::Value(_) | Expr::Nested(_) => return Ok(None),
+            _ if !self.is_quicketl => return Ok(None),
             _ => self.check_has_column(expression)?,
         }
         Ok(match expression {

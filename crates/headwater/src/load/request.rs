@@ -56,6 +56,7 @@ impl Request {
         match &self.replay {
             Some(replay) => Batch { number, attempt, overtaken_by, left_out: false, load, ..replay.batch.clone() },
             None => Batch {
+                build: None,
                 number,
                 attempt,
                 slot: self.slot,

@@ -44,7 +44,10 @@ pub fn locate(index: &[FileIndex], row: u32) -> (u128, u64) {
 /// The fingerprints of stored rows, with the versions that are no longer current marked.
 pub fn fingerprint(shape: &TableShape, batch: &arrow::array::RecordBatch) -> (Vec<u128>, Vec<u64>) {
     let (keys, mut hashes) = shape.fingerprint(batch);
-    if let Some(ends) = batch.column_by_name(VALID_TO) {
+    // A table that is not scd2 may have such a column as one of its own.
+    if let Some(ends) =
+        batch.column_by_name(VALID_TO).filter(|_| shape.fields.iter().all(|field| field.name() != VALID_TO))
+    {
         hashes.iter_mut().enumerate().filter(|(row, _)| ends.is_valid(*row)).for_each(|(_, hash)| *hash = hash::CLOSED);
     }
     (keys, hashes)
@@ -124,26 +127,42 @@ impl Home {
 }
 
 impl Target<'_> {
+    fn file_index(&self, file: usize, shape: &TableShape) -> Result<FileIndex> {
+        let groups = self.rows.groups_of(file);
+        let path = self.attempt.home.index_folder(&self.change.table).join(file_name(&self.files[file].0));
+        let signature = signature(shape, |field| self.rows.files[file].has(field));
+        if let Some(index) = FileIndex::read(path.clone(), groups.iter().map(|group| group.rows.len()).sum(), signature)
+        {
+            return Ok(index);
+        }
+        let mut index = FileIndex::default();
+        for group in groups {
+            let (keys, hashes) = fingerprint(shape, &self.rows.read_group(group, &self.fields, None)?);
+            index.keys.extend(keys);
+            index.hashes.extend(hashes);
+        }
+        disk::remove(&path)?;
+        index.write(NewFile::create(&path)?, signature).map(|()| index)
+    }
+
+    /// The [stored rows](Self::stored_rows) for whose key hash `look_up` has something, and what it has.
+    pub fn find<T: Send>(
+        &mut self,
+        shape: &TableShape,
+        look_up: impl Fn(u128) -> Option<T> + Sync,
+    ) -> Result<(Vec<u32>, Vec<T>)> {
+        self.open_files()?;
+        let found = parallel_map(&Vec::from_iter(0..self.files.len()), |&file| {
+            let first_row = self.rows.groups_of(file).first().map_or(0, |group| group.rows.start);
+            let keys = (first_row..).zip(self.file_index(file, shape)?.keys);
+            Ok(keys.filter_map(|(row, key)| Some((row, look_up(key)?))).collect::<Vec<_>>())
+        })?;
+        Ok(found.into_iter().flatten().unzip())
+    }
+
     pub(super) fn load_index(&self, shape: &TableShape) -> Result<Vec<FileIndex>> {
         let mut first_row = 0;
-        let mut index = parallel_map(&Vec::from_iter(0..self.files.len()), |&file| {
-            let groups = self.rows.groups_of(file);
-            let path = self.attempt.home.index_folder(&self.change.table).join(file_name(&self.files[file].0));
-            let signature = signature(shape, |field| self.rows.files[file].has(field));
-            if let Some(index) =
-                FileIndex::read(path.clone(), groups.iter().map(|group| group.rows.len()).sum(), signature)
-            {
-                return Ok(index);
-            }
-            let mut index = FileIndex::default();
-            for group in groups {
-                let (keys, hashes) = fingerprint(shape, &self.rows.read_group(group, &self.fields, None)?);
-                index.keys.extend(keys);
-                index.hashes.extend(hashes);
-            }
-            disk::remove(&path)?;
-            index.write(NewFile::create(&path)?, signature).map(|()| index)
-        })?;
+        let mut index = parallel_map(&Vec::from_iter(0..self.files.len()), |&file| self.file_index(file, shape))?;
         for file in &mut index {
             file.first_row = first_row;
             first_row += file.keys.len() as u32;

@@ -5,6 +5,7 @@ mod diff;
 mod edit;
 mod history;
 mod index;
+mod indexed;
 mod output;
 mod rewrite;
 mod staged;
@@ -22,6 +23,7 @@ use headwater_spec::{Error, Place, Result, SilverType, SortOrder};
 
 pub use self::{
     diff::{Diff, Gone, KeySet},
+    indexed::Indexed,
     output::{Appended, Appender},
     staged::Staged,
 };
@@ -115,8 +117,7 @@ impl<'a> Target<'a> {
 
     fn open_files(&mut self) -> Result<()> {
         self.files = self.table.files()?;
-        self.rows =
-            RowSet::open(&self.files.iter().map(|(name, _)| self.table.folder().join(name)).collect::<Vec<_>>())?;
+        self.rows = self.table.row_set()?;
         Ok(())
     }
 
@@ -147,6 +148,12 @@ impl<'a> Target<'a> {
         let added = appended.files.iter().map(|(name, written)| output::add_action(name, written, true));
         self.change.actions.extend(added);
         self.write(&Edit::default(), &RowSet::default(), None)
+    }
+
+    /// Makes such files the whole table.
+    pub fn replace_files(mut self, appended: &Appended) -> Result<Option<(Table, TableChange)>> {
+        self.change.actions.extend(self.table.files()?.iter().map(|file| output::remove_action(file, true)));
+        self.append_files(appended)
     }
 
     /// Adds all of `rows`, or none, without looking at keys.

@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use arrow::{array::RecordBatch, datatypes::FieldRef};
 use chrono::Utc;
-use deltalake_core::kernel::{Action, Add};
+use deltalake_core::kernel::{Action, Add, Remove};
 use headwater_rows::parquet::{FileWriter, Group, GroupEncoder, RowSet, Written};
 use headwater_spec::Result;
 
@@ -21,6 +21,18 @@ pub(super) fn add_action(name: &str, written: &Written, data_change: bool) -> Ac
         data_change,
         stats: Some(written.stats.clone()),
         ..Add::default()
+    })
+}
+
+pub(super) fn remove_action((name, bytes): &(String, u64), data_change: bool) -> Action {
+    Action::Remove(Remove {
+        path: name.clone(),
+        data_change,
+        deletion_timestamp: Some(Utc::now().timestamp_millis()),
+        extended_file_metadata: Some(true),
+        partition_values: Some(HashMap::new()),
+        size: Some(*bytes as i64),
+        ..Remove::default()
     })
 }
 
@@ -71,7 +83,7 @@ impl<'a> Output<'a> {
 pub struct Appender<'a> {
     attempt: &'a Attempt<'a>,
     open: Option<Output<'a>>,
-    done: Appended,
+    pub(super) done: Appended,
 }
 
 /// Files in a table's folder that are not yet part of the table.

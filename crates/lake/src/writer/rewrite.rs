@@ -7,8 +7,7 @@ use arrow::{
     compute::{filter_record_batch, interleave, take_record_batch},
     datatypes::{DataType, Field, FieldRef},
 };
-use chrono::Utc;
-use deltalake_core::kernel::{Action, AddCDCFile, Remove};
+use deltalake_core::kernel::{Action, AddCDCFile};
 use headwater_rows::{
     batch, columns, parallel_map,
     parquet::{Chunk, Group, GroupPlace, RowSet},
@@ -21,13 +20,12 @@ use super::{
     edit::{Change, Edit, Feed},
     history::VALID_TO,
     index::{self, FileIndex},
-    output::{Output, add_action},
+    output::{Output, add_action, remove_action},
 };
-use crate::{Table, manifest::TableChange};
+use crate::{CHANGE_TYPE, Table, manifest::TableChange};
 
 const EDIT: &str = "change rows";
 const FEED_FOLDER: &str = "_change_data";
-const CHANGE_TYPE: &str = "_change_type";
 /// Smaller row groups are joined with their neighbours rather than copied.
 const SMALL_GROUP_ROWS: usize = 4096;
 const FILE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
@@ -89,17 +87,7 @@ impl Target<'_> {
             }
             run.finish(has_feed || matches!(jobs[0], Job::New(_)))
         })?;
-        let removals = touched.iter().map(|&file| {
-            Action::Remove(Remove {
-                path: self.files[file].0.clone(),
-                data_change: has_feed,
-                deletion_timestamp: Some(Utc::now().timestamp_millis()),
-                extended_file_metadata: Some(true),
-                partition_values: Some(HashMap::new()),
-                size: Some(self.files[file].1 as i64),
-                ..Remove::default()
-            })
-        });
+        let removals = touched.iter().map(|&file| remove_action(&self.files[file], has_feed));
         let actions: Vec<Action> = removals.chain(actions.into_iter().flatten()).collect();
         self.change.actions.extend(actions);
         Ok((!self.change.actions.is_empty()).then_some((self.table, self.change)))

@@ -35,7 +35,7 @@ impl<'a> Staged<'a> {
         let (fingerprints, pending, jobs) = Default::default();
         Self {
             shape: Arc::new(shape),
-            files: Appender::new(attempt, Zone::Landing, &attempt.home.landing_name()),
+            files: Appender::new(attempt, Zone::Landing, &attempt.home.name()),
             fingerprints,
             pending,
             jobs,
@@ -67,7 +67,8 @@ impl<'a> Staged<'a> {
         ready.map_or(Ok(()), |ready| self.add(ready))
     }
 
-    fn add(&mut self, (group, more): (Option<Group>, Fingerprints)) -> Result<()> {
+    /// Adds rows that are encoded already.
+    pub fn add(&mut self, (group, more): (Option<Group>, Fingerprints)) -> Result<()> {
         self.fingerprints.keys.extend(more.keys);
         self.fingerprints.hashes.extend(more.hashes);
         group.map_or(Ok(()), |group| self.files.append(group))

@@ -33,6 +33,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const WIDE_DELTA_BITS: usize = 20;
 
 /// One column of one row group, encoded. The offsets in its metadata count from the start of its bytes.
+#[derive(Clone)]
 pub struct Chunk {
     pub field: FieldRef,
     pub(super) bytes: Bytes,

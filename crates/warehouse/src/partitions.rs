@@ -1,0 +1,94 @@
+//! Rows dealt out by key, so that each part can be worked on by itself. What does not fit in memory waits on disk.
+
+use std::{
+    fs::File,
+    io::Cursor,
+    os::unix::fs::FileExt,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+use arrow::{
+    array::{AsArray, RecordBatch, UInt32Array},
+    compute::take_record_batch,
+    datatypes::Decimal128Type,
+    error::ArrowError,
+    ipc::{reader::StreamReader, writer::StreamWriter},
+};
+use headwater_spec::{Context, Result};
+use parking_lot::Mutex;
+
+const SPILL: &str = "keep rows in the temporary folder";
+
+enum Piece {
+    Held(RecordBatch),
+    Spilled { offset: u64, bytes: usize },
+}
+
+pub struct Partitions {
+    /// Each piece has the number of the input that it came from.
+    pieces: Vec<Mutex<Vec<(usize, Piece)>>>,
+    memory_bytes: usize,
+    held_bytes: AtomicUsize,
+    file: File,
+    file_bytes: AtomicU64,
+}
+
+/// The keys, which are a batch's last column.
+pub fn keys_of(batch: &RecordBatch) -> &[i128] {
+    batch.column(batch.num_columns() - 1).as_primitive::<Decimal128Type>().values()
+}
+
+impl Partitions {
+    pub fn new(count: usize, memory_bytes: usize) -> Result<Self> {
+        let (pieces, file) = ((0..count).map(|_| Mutex::default()).collect(), tempfile::tempfile().context(SPILL)?);
+        Ok(Self { pieces, memory_bytes, held_bytes: 0.into(), file, file_bytes: 0.into() })
+    }
+
+    pub fn count(&self) -> usize {
+        self.pieces.len()
+    }
+
+    pub fn add(&self, input: usize, batch: &RecordBatch) -> Result<()> {
+        let mut rows = vec![Vec::new(); self.count()];
+        for (row, key) in (0..).zip(keys_of(batch)) {
+            rows[((u64::from(*key as u32) * self.count() as u64) >> 32) as usize].push(row);
+        }
+        for (pieces, rows) in self.pieces.iter().zip(rows).filter(|(_, rows)| !rows.is_empty()) {
+            let part = take_record_batch(batch, &UInt32Array::from(rows)).context("deal out rows")?;
+            let fits = self.held_bytes.fetch_add(part.get_array_memory_size(), Relaxed) < self.memory_bytes;
+            let piece = if fits { Piece::Held(part) } else { self.spill(&part).context(SPILL)? };
+            pieces.lock().push((input, piece));
+        }
+        Ok(())
+    }
+
+    fn spill(&self, batch: &RecordBatch) -> Result<Piece, ArrowError> {
+        let room = Vec::with_capacity(batch.get_array_memory_size() + 4096);
+        let mut writer = StreamWriter::try_new(room, batch.schema_ref())?;
+        writer.write(batch)?;
+        let bytes = writer.into_inner()?;
+        let offset = self.file_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.file.write_all_at(&bytes, offset)?;
+        Ok(Piece::Spilled { offset, bytes: bytes.len() })
+    }
+
+    fn load(&self, piece: Piece) -> Result<Vec<RecordBatch>, ArrowError> {
+        match piece {
+            Piece::Held(batch) => Ok(vec![batch]),
+            Piece::Spilled { offset, bytes } => {
+                let mut bytes = vec![0; bytes];
+                self.file.read_exact_at(&mut bytes, offset)?;
+                StreamReader::try_new(Cursor::new(bytes), None)?.collect()
+            }
+        }
+    }
+
+    /// A partition's batches, for each of the `inputs`. They can be taken once.
+    pub fn take(&self, partition: usize, inputs: usize) -> Result<Vec<Vec<RecordBatch>>> {
+        let mut batches = vec![Vec::new(); inputs];
+        for (input, piece) in std::mem::take(&mut *self.pieces[partition].lock()) {
+            batches[input].extend(self.load(piece).context(SPILL)?);
+        }
+        Ok(batches)
+    }
+}
