@@ -124,7 +124,7 @@ def main(version: int, slot: str) -> None:
     }.items():
         kept = f"from {stored(f'core/{table}')} anti join touched using (no) union all " * version
         write(f"core/{table}", kept + query, version, replaces=True)
-    regions = "read_parquet('lake/core/region/*.parquet')"
+    regions = "read_parquet('lake/core/region/*.parquet') as regions"
     print(
         duckdb.execute(
             f"select count(region_key) from {stored('core/customer')} anti join {regions} using (region_key)"

@@ -1,14 +1,18 @@
-"""Throwaway database servers on loopback, for the benchmark and the tests."""
+"""Throwaway databases and object stores on loopback, for the benchmark and the tests."""
 
+import base64
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from azure.storage.blob import BlobServiceClient
 
 PASSWORD = "pw-6f1c9a"
 
@@ -109,3 +113,40 @@ def mariadb() -> Iterator[tuple[str, Path]]:
         ]
         with serving(command, is_ready, folder / "log", user):
             yield f"mysql://admin:{PASSWORD}@127.0.0.1:{port}", folder / "ca.pem"
+
+
+def accepts_connections(port: int) -> list[object]:
+    return [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+
+
+@contextmanager
+def minio() -> Iterator[dict[str, str]]:
+    """The variables that lead to a server with the bucket `lake`."""
+    with tempfile.TemporaryDirectory(prefix="headwater-server-") as name:
+        port = free_port()
+        (Path(name) / "data/lake").mkdir(parents=True)
+        settings = f"MINIO_ROOT_USER=admin MINIO_ROOT_PASSWORD={PASSWORD} MINIO_BROWSER=off MINIO_UPDATE=off"
+        command = f"env {settings} MINIO_CI_CD=1 minio server data --quiet --address 127.0.0.1:{port}".split()
+        ready = f"http://127.0.0.1:{port}/minio/health/cluster"
+        is_ready = [sys.executable, "-c", f"import urllib.request; urllib.request.urlopen('{ready}')"]
+        with serving(command, is_ready, Path(name) / "log"):
+            yield {
+                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "AWS_ACCESS_KEY_ID": "admin",
+                "AWS_SECRET_ACCESS_KEY": PASSWORD,
+                "AWS_REGION": "us-east-1",
+            }
+
+
+@contextmanager
+def azurite() -> Iterator[dict[str, str]]:
+    """The variables that lead to a server with the container `lake`."""
+    with tempfile.TemporaryDirectory(prefix="headwater-server-") as name:
+        port, key = free_port(), base64.b64encode(PASSWORD.encode()).decode()
+        options = f"--blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --skipApiVersionCheck"
+        command = f"env AZURITE_ACCOUNTS=admin:{key} azurite-blob {options} --silent --disableTelemetry".split()
+        with serving(command, accepts_connections(port), Path(name) / "log"):
+            connection = f"AccountName=admin;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/admin"
+            with BlobServiceClient.from_connection_string(connection) as client:
+                client.create_container("lake")
+            yield {"AZURE_STORAGE_CONNECTION_STRING": connection}

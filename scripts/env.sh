@@ -31,3 +31,14 @@ need_packages() {
     "${as_root[@]}" apt-get update --quiet
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet "$@"
 }
+
+# MinIO from conda-forge, and Microsoft's emulator of Azure Storage from npm.
+use_object_stores() {
+    export PATH="$PATH:$cache/servers/bin:$cache/azurite/node_modules/.bin"
+    if ! command -v minio >/dev/null; then
+        command -v micromamba >/dev/null || { echo "Install micromamba, or put minio on the PATH." >&2 && return 1; }
+        micromamba create --yes --quiet --prefix "$cache/servers" --channel conda-forge minio-server
+    fi
+    command -v npm >/dev/null || need_packages nodejs npm
+    command -v azurite-blob >/dev/null || npm install --silent --prefix "$cache/azurite" azurite@3.35.0
+}

@@ -122,7 +122,7 @@ def oracle_urls(request, tmp_path_factory):
         port = servers.free_port()
         program = Path(__file__).with_name("oracle_stand_in.py")
         options = f"{verifier} -c mirror.ini --port {port} --encryption accepted --failed-login-attempts 0"
-        is_ready = [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+        is_ready = servers.accepts_connections(port)
         with servers.serving([sys.executable, program, *options.split()], is_ready, folder / f"{port}.log"):
             yield f"oracle://tester:{servers.PASSWORD}@127.0.0.1:{port}/mirror"
 

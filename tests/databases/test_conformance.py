@@ -55,7 +55,7 @@ def test_a_table_is_mirrored_and_the_feed_holds_exactly_its_changes(project, dat
     assert list(first)[4:] == ["__service", "__scheduledAt", "__exportedAt", "__checksum"]
     assert (first["__service"], first["__scheduledAt"].isoformat()) == ("erp", "2026-01-01T00:00:00+00:00")
     assert len(set(values(project, "__checksum", table="bronze/e"))) == 5
-    assert list((project.root / "lake/landing").iterdir()) == []
+    assert list(project.root.glob("lake/landing/*")) == []
 
 
 def test_common_types_arrive_exactly(project, database):

@@ -14,7 +14,8 @@ SERVERS = ("postgres", "mysql", "sqlite", "sqlserver")
 
 
 @pytest.fixture
-def folder(project):
+def folder(project, database):
+    project.define()
     return Folder(project.root)
 
 

@@ -40,7 +40,9 @@ pub struct Arguments {
 impl Arguments {
     pub fn invocation(&self) -> Invocation {
         let short = match &self.command {
-            Command::Run(run) | Command::Workflow(WorkflowCommand::Run(run)) => &run.short_variables[..],
+            Command::Run(run) | Command::Backfill { run, .. } | Command::Workflow(WorkflowCommand::Run(run)) => {
+                &run.short_variables[..]
+            }
             _ => &[],
         };
         let Self { env, profile, engine, .. } = self;
@@ -111,6 +113,26 @@ pub enum Command {
         #[arg(long, conflicts_with = "to")]
         restart: bool,
     },
+    /// Runs each missed slot, oldest first, and then the models and pipelines
+    Backfill {
+        #[arg(long, value_name = "TIME")]
+        from: String,
+        /// A date means all of that day [default: now]
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
+        #[command(flatten)]
+        run: RunArguments,
+    },
+    /// Returns a table of silver or gold to an earlier version, as a new commit
+    Restore {
+        name: String,
+        #[arg(long, value_name = "VERSION")]
+        to: u64,
+        #[command(flatten)]
+        project: ProjectOption,
+    },
+    /// Joins small files, writes checkpoints, and removes what is past the retention
+    Maintain(MaintainArguments),
     /// Runs, checks, describes or translates a workflow file
     #[command(subcommand)]
     Workflow(WorkflowCommand),
@@ -132,6 +154,22 @@ pub enum Command {
         #[arg(short, long, hide = true, short_alias = 'c', alias = "check", action = ArgAction::Count)]
         backends: u8,
     },
+}
+
+impl Command {
+    /// Whether it may change the lake or a sink.
+    pub fn writes(&self) -> bool {
+        use Command::{Backfill, Maintain, Rebuild, Restore, Run, Workflow};
+        matches!(
+            self,
+            Run(_)
+                | Backfill { .. }
+                | Rebuild { .. }
+                | Restore { .. }
+                | Maintain(_)
+                | Workflow(WorkflowCommand::Run(_))
+        )
+    }
 }
 
 #[derive(Subcommand)]
@@ -157,6 +195,27 @@ pub enum WorkflowCommand {
         #[arg(short, long, value_name = "CRON")]
         schedule: Option<String>,
     },
+}
+
+#[derive(Args)]
+pub struct MaintainArguments {
+    #[command(flatten)]
+    pub file: ProjectArgument,
+    /// Works only on these entities, models or gold tables
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// How long old versions and changes are kept, like "30 days" [default: the project's `retention`]
+    #[arg(long, value_name = "TIME")]
+    pub retention: Option<headwater::Retention>,
+    /// Instead reads every file, and reconciles raw, bronze and silver
+    #[arg(long, conflicts_with_all = ["retention", "dry_run"])]
+    pub verify: bool,
+    /// Instead erases one key from every zone and from history
+    #[arg(long, value_names = ["ENTITY", "COLUMN=VALUE"], num_args = 2.., conflicts_with_all = ["only", "retention", "verify", "dry_run"])]
+    pub forget: Vec<String>,
+    /// Prints what would change, and changes nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
+use chrono::{DateTime, Utc};
 use headwater::{
     Error, FileKind, Invocation, Project, RunOptions, RunReport,
     pipeline::{Pipeline, PipelineOptions, PipelineReport, Run},
@@ -11,7 +12,7 @@ use serde_json::json;
 
 use crate::{
     Failure,
-    arguments::{Arguments, RunArguments},
+    arguments::{Arguments, Command, RunArguments},
     display::{self, printable},
     exit_code,
     progress::Progress,
@@ -89,11 +90,13 @@ impl Definition {
             ignores_failed_checks: run.no_fail_on_checks,
             memory: arguments.memory_limit,
             project: Option::as_ref(project),
+            slot: None,
             observer: &progress,
         };
         let for_projects = [
             ("--at", run.at.is_some()),
             ("--due", run.due),
+            ("backfill", matches!(arguments.command, Command::Backfill { .. })),
             ("--full", run.full),
             ("--allow-deletes", run.allow_deletes),
         ];
@@ -108,6 +111,7 @@ impl Definition {
                     only,
                     at: run.at.as_ref().map(|text| headwater::parse_time(text, project.timezone)).transpose()?,
                     due: run.due,
+                    backfill: backfill(arguments, project)?,
                     full: run.full,
                     dry_run: run.dry_run,
                     allow_deletes: run.allow_deletes,
@@ -131,14 +135,29 @@ impl Definition {
     }
 }
 
+/// The first and the last time.
+type Period = (DateTime<Utc>, DateTime<Utc>);
+
+/// None unless the command is `backfill`.
+fn backfill(arguments: &Arguments, project: &Project) -> Result<Option<Period>, Error> {
+    let Command::Backfill { from, to, run } = &arguments.command else { return Ok(None) };
+    let whole_day = |text: &String| if text.contains(':') { text.clone() } else { format!("{text} 23:59:59") };
+    let to = to.as_ref().map(|text| headwater::parse_time(&whole_day(text), project.timezone)).transpose()?;
+    match (headwater::parse_time(from, project.timezone)?, to.unwrap_or_else(Utc::now)) {
+        _ if run.at.is_some() || run.due => Err(Error::definition("--at and --due do not apply to a backfill")),
+        (from, to) if from > to => Err(Error::definition("--from is after --to")),
+        period => Ok(Some(period)),
+    }
+}
+
 /// Whose they are, the warnings, and the errors.
-type Messages<'a> = (&'a str, &'a [Error], &'a [Error]);
+pub type Messages<'a> = (&'a str, &'a [Error], &'a [Error]);
 
 fn messages(report: &PipelineReport) -> Messages<'_> {
     (&report.pipeline_name, &report.warnings, &report.errors)
 }
 
-fn finish(messages: Vec<Messages>, mut json: serde_json::Value, text: String, arguments: &Arguments) -> ExitCode {
+pub fn finish(messages: Vec<Messages>, mut json: serde_json::Value, text: String, arguments: &Arguments) -> ExitCode {
     for (name, warnings, errors) in &messages {
         let levelled = warnings.iter().map(|each| ("warning", each)).chain(errors.iter().map(|each| ("error", each)));
         levelled.for_each(|(level, message)| eprintln!("{level}: {}", printable(&format!("{name}: {message}"))));

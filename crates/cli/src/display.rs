@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Lines of cells in aligned columns.
-fn aligned(rows: &[Vec<String>]) -> String {
+pub fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter().filter(|row| column + 1 < row.len()).map(|row| row[column].chars().count()).max().unwrap_or(0)
     };
@@ -43,6 +43,17 @@ fn summary(entity: &EntityReport) -> String {
     let loaded = format!("{}{batches}, {:.2} s", counts(&entity.rows), entity.seconds);
     match entity.status {
         Outcome::Loaded => loaded,
+        Outcome::Restored => {
+            let changes =
+                if entity.rows == Counts::default() { String::new() } else { format!(": {}", counts(&entity.rows)) };
+            entity.version.map_or("restored: it had those rows already".to_owned(), |version| {
+                format!("restored as version {version}{changes}")
+            })
+        }
+        Outcome::Erased => format!(
+            "{} erased from bronze, and the key from the archive and all history",
+            count(entity.rows.deleted, "rows")
+        ),
         Outcome::Skipped => format!("skipped: {}", entity.reason.as_deref().unwrap_or("")),
         Outcome::Failed if entity.batches > 0 => format!("failed in part: {loaded}"),
         Outcome::Failed => "failed".to_owned(),
@@ -288,11 +299,11 @@ pub fn history(entries: &[HistoryEntry], project: &Project) -> String {
     let row = |entry: &HistoryEntry| {
         let Counts { read, inserted, updated, deleted, rejected } = entry.rows;
         let [read, inserted, updated, deleted, rejected] = [read, inserted, updated, deleted, rejected]
-            .map(|count| or_dash((entry.status == "loaded").then_some(count)));
+            .map(|count| or_dash(matches!(entry.status, "loaded" | "restored").then_some(count)));
         let files = match (&entry.error, &entry.files[..]) {
             (Some(error), _) => error.summary(),
-            (None, [first, _, ..]) => format!("{first} and {} more", entry.files.len() - 1),
-            (None, files) => files.concat(),
+            (None, [first, _, _, ..]) => format!("{first} and {} more", entry.files.len() - 1),
+            (None, files) => files.join(", "),
         };
         [
             or_dash(entry.batch),

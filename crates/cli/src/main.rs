@@ -4,7 +4,9 @@ mod arguments;
 mod definition;
 mod display;
 mod progress;
+mod signals;
 mod sql;
+mod upkeep;
 
 use std::{io::Write, path::Path, process::ExitCode};
 
@@ -45,13 +47,17 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     #[cfg(unix)]
     return_memory_promptly(arguments.memory_limit);
-    execute(&arguments).unwrap_or_else(|Failure(errors)| {
+    if arguments.command.writes() {
+        signals::stop_cleanly();
+    }
+    let code = execute(&arguments).unwrap_or_else(|Failure(errors)| {
         errors.iter().for_each(|error| eprintln!("error: {}", printable(&error.to_string())));
         if arguments.json && !matches!(arguments.command, Command::Sql { .. }) {
             print_json(&json!({"ok": false, "errors": errors}));
         }
         exit_code(&errors)
-    })
+    });
+    if code != ExitCode::SUCCESS && headwater::check_interrupt().is_err() { signals::INTERRUPTED.into() } else { code }
 }
 
 /// The allocator keeps what was freed in the last second, which a low limit has no room for. It reads its settings
@@ -126,7 +132,7 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             }
             definition.describe(validate.verbose, arguments);
         }
-        Command::Run(run) | Command::Workflow(WorkflowCommand::Run(run)) => {
+        Command::Run(run) | Command::Backfill { run, .. } | Command::Workflow(WorkflowCommand::Run(run)) => {
             // A stage's name may hold a comma.
             let parts = |names: &'_ String| {
                 names.split(|c| c == ',' && !names.contains('/')).map(str::to_owned).collect::<Vec<_>>()
@@ -140,6 +146,17 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             let options = RebuildOptions { to, purge: *purge, restart: *restart, memory: arguments.memory_limit };
             return Ok(conclude(&headwater::rebuild(&project, name, &options, &Progress::new())?, false, arguments));
         }
+        Command::Restore { name, to, project } => {
+            let report = headwater::restore(
+                &open(project.file.as_deref())?,
+                name,
+                *to,
+                arguments.memory_limit,
+                &Progress::new(),
+            )?;
+            return Ok(conclude(&report, false, arguments));
+        }
+        Command::Maintain(maintain) => return upkeep::maintain(&open(maintain.file.path())?, maintain, arguments),
         Command::Workflow(WorkflowCommand::Info { file }) => {
             let (workflow, _) = headwater::open_workflow(file, &invocation)?;
             let steps = workflow.steps().into_iter().map(|step| json!({"id": step.id, "path": workflow.entry(&step).path, "needs": step.task.needs, "after": step.task.after}));

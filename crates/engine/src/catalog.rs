@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::catalog::TableProvider;
-use deltalake_core::{DeltaTable, delta_datafusion::DeltaCdfTableProvider};
-use headwater_lake::{Lake, Table, Zone, block_on};
+use deltalake_core::delta_datafusion::DeltaCdfTableProvider;
+use headwater_lake::{Lake, Table, Zone};
 use headwater_spec::{Context, Error, Project, Result, names};
+use headwater_store::block_on;
 
 use crate::feed::Feed;
 
@@ -85,7 +86,9 @@ impl Catalog<'_> {
     pub fn find(&self, zone: Zone, name: &str) -> Result<String> {
         let stored = self.lake.table_names(zone)?;
         let exact = stored.iter().find(|stored| stored.to_lowercase() == name.to_lowercase());
-        exact.or_else(|| stored.iter().find(|stored| same_name(stored, name))).cloned().ok_or_else(|| {
+        let found = exact.or_else(|| stored.iter().find(|stored| same_name(stored, name)));
+        let is_table = found.map_or(Ok(false), |found| self.lake.has_table(zone, found))?;
+        found.filter(|_| is_table).cloned().ok_or_else(|| {
             let remedy = match self.project.entity(name) {
                 _ if matches!(zone, Zone::Stage | Zone::Base | Zone::Core) => {
                     match self.project.model(&format!("{}.{name}", zone.name())) {
@@ -108,61 +111,37 @@ impl Catalog<'_> {
 
     pub(crate) fn provider(&self, zone: Zone, name: &str, view: View) -> Result<Arc<dyn TableProvider>> {
         let failed = format!("read {}.{name}", zone.name());
-        let stored = self.lake.table(zone, name)?;
-        if matches!(view, View::Latest) {
-            return delta_provider(stored);
-        }
-        let mut table = stored.into_delta();
-        let latest = table.version().unwrap_or(0);
+        let table = self.lake.table(zone, name)?;
         match view {
-            View::Latest => {}
-            View::AsOf(Moment::Version(version)) if version > latest => {
-                return Err(Error::data(format!("{name} has no version {version}; its latest is {latest}"))
-                    .remedy(format!("see `headwater history {name}`")));
-            }
-            View::AsOf(moment) => {
-                let version = match moment {
-                    Moment::Version(version) => version,
-                    Moment::Time(time) => version_at(&table, time)
-                        .context(&failed)?
-                        .ok_or_else(|| Error::data(format!("{name} did not exist at {time}")))?,
-                };
-                table = DeltaTable::new(table.log_store());
-                block_on(table.load_version(version)).context(&failed)?;
+            View::Latest => delta_provider(table),
+            View::AsOf(Moment::Version(version)) => delta_provider(table.as_of(version)?),
+            View::AsOf(Moment::Time(time)) => {
+                let version = table.version_at(time)?.ok_or_else(|| {
+                    Error::data(format!("{name} did not exist at {time}, or that is past the retention"))
+                })?;
+                delta_provider(table.as_of(version)?)
             }
             View::Changes(..) if zone != Zone::Silver => {
-                return Err(Error::definition("only silver tables have a change feed"));
+                Err(Error::definition("only silver tables have a change feed"))
             }
             View::Changes(from, to) => {
-                let changes = table.scan_cdf().with_allow_out_of_range();
-                let changes = match from {
-                    Moment::Version(version) => changes.with_starting_version(version),
-                    Moment::Time(time) => changes.with_starting_timestamp(time),
+                let after = |time| Result::<_>::Ok(table.version_at(time)?.map_or(0, |version| version + 1));
+                let first = match from {
+                    Moment::Version(version) => version,
+                    Moment::Time(time) => after(time - TimeDelta::milliseconds(1))?,
                 };
-                let changes = match to {
-                    Some(Moment::Version(version)) => changes.with_ending_version(version),
-                    Some(Moment::Time(time)) => changes.with_ending_timestamp(time),
-                    None => changes,
+                table.check_kept(first)?;
+                let (first, last) = match to {
+                    Some(Moment::Version(version)) => (first, Some(version)),
+                    // No version is that early, so the feed starts after the latest.
+                    Some(Moment::Time(time)) if after(time)? <= first => (after(DateTime::<Utc>::MAX_UTC)?, None),
+                    Some(Moment::Time(time)) => (first, table.version_at(time)?),
+                    None => (first, None),
                 };
-                return Ok(Arc::new(Feed(DeltaCdfTableProvider::try_new(changes).context(&failed)?)));
+                let changes = table.into_delta().scan_cdf().with_allow_out_of_range().with_starting_version(first);
+                let changes = last.into_iter().fold(changes, |changes, last| changes.with_ending_version(last));
+                Ok(Arc::new(Feed(DeltaCdfTableProvider::try_new(changes).context(&failed)?)))
             }
         }
-        Ok(Arc::new(block_on(table.table_provider().build()).context(&failed)?))
     }
-}
-
-/// The last version committed by `time`. The log's own times are used, since copying a lake changes those of its files.
-fn version_at(table: &DeltaTable, time: DateTime<Utc>) -> deltalake_core::DeltaResult<Option<u64>> {
-    let (mut low, mut high) = (0, table.version().map_or(0, |latest| latest + 1));
-    while low < high {
-        let middle = low.midpoint(high);
-        let entry = block_on(table.log_store().read_commit_entry(middle))?.unwrap_or_default();
-        let committed =
-            deltalake_core::logstore::get_actions(middle, &entry)?.into_iter().find_map(|action| match action {
-                deltalake_core::kernel::Action::CommitInfo(info) => info.timestamp,
-                _ => None,
-            });
-        if committed.unwrap_or(0) <= time.timestamp_millis() { low = middle + 1 } else { high = middle }
-    }
-    Ok(low.checked_sub(1))
 }

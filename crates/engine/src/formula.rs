@@ -65,7 +65,7 @@ impl Formulas {
 
     /// A column's name needs no quotes if it is all of `sql`.
     pub fn plan(&mut self, sql: &str) -> Result<Formula> {
-        let named = self.frame.find(sql).filter(|_| sql.trim().parse::<f64>().is_err());
+        let named = self.frame.find(sql);
         let sql = named.map_or(sql.trim().to_owned(), |column| Ident::with_quote('"', &column.name).to_string());
         let value = self.planner.plan_expression(&self.frame, dialect::parse(&sql)?, false)?;
         check_repeatable(&value)?;

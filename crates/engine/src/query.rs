@@ -12,8 +12,9 @@ use datafusion::{
     prelude::{Expr, SessionContext},
     sql::parser::Statement,
 };
-use headwater_lake::{Zone, block_on};
+use headwater_lake::Zone;
 use headwater_spec::{Error, Result, parse_time};
+use headwater_store::block_on;
 
 use crate::{
     Frame, Memory, Rows,
@@ -78,7 +79,7 @@ pub(crate) fn parsable(sql: &str) -> Option<String> {
         let names_zone = pair[0].written.starts_with(|c: char| c.is_ascii_digit()) && pair[0].written.contains('_');
         names_zone || (pair[0].is("as") && pair[1].is("of")) || (pair[1].is("-") && pair[0].after.is_empty())
     };
-    (!tokens.windows(2).any(is_special) && !tokens.first()?.is("from")).then(|| sql.to_owned())
+    (!tokens.windows(2).any(is_special)).then(|| sql.to_owned())
 }
 
 pub(crate) struct Query<'a> {
@@ -101,13 +102,7 @@ impl<'a> Query<'a> {
     pub fn plan(&mut self, sql: &str) -> Result<(LogicalPlan, Vec<String>)> {
         dialect::check_length(sql)?;
         let tokens = tokens(sql);
-        let select =
-            if tokens.first().is_some_and(|word| word.is("from")) && !tokens.iter().any(|word| word.is("select")) {
-                "select * "
-            } else {
-                ""
-            };
-        let sql = format!("{select}{}", self.rewrite(&tokens)?);
+        let sql = self.rewrite(&tokens)?;
         let state = self.session.state();
         let mut statement = state.sql_to_statement(&sql, &state.config_options().sql_parser.dialect).map_err(failed)?;
         let references = state.resolve_table_references(&statement).map_err(failed)?;

@@ -16,8 +16,8 @@ use datafusion::{
     },
 };
 use futures::StreamExt;
-use headwater_lake::block_on;
 use headwater_spec::{Context, Result};
+use headwater_store::block_on;
 
 use crate::{
     Memory,
@@ -101,6 +101,7 @@ impl Rows {
         fn numbers(batch: &RecordBatch) -> &[u64] {
             batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values()
         }
+        headwater_store::check_interrupt()?;
         self.fill()?;
         let mut heads: Vec<&mut RecordBatch> = self.parts.iter_mut().filter_map(|part| part.head.as_mut()).collect();
         heads.sort_by_key(|head| numbers(head)[0]);

@@ -79,6 +79,11 @@ pub(crate) fn failed(cause: DataFusionError) -> Error {
     let message = ["Error during planning: ", "Arrow error: ", "Execution error: ", "Schema error: ", "Cast error: "]
         .iter()
         .fold(message, |message, start| message.strip_prefix(start).unwrap_or(message));
+    // The rest lists each signature that was tried.
+    let unmatched =
+        message.split_once("Function '").and_then(|(_, rest)| rest.split_once("' failed to match any signature"));
+    let short = unmatched.map(|(name, _)| format!("{name}() does not take values of that type"));
+    let message = short.as_deref().unwrap_or(message);
     let error = match cause {
         DataFusionError::External(ours) if ours.is::<Error>() => {
             ours.downcast_ref().cloned().unwrap_or(Error::data(message))
@@ -107,6 +112,7 @@ pub(crate) fn plain_builder() -> SessionStateBuilder {
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.default_null_ordering = "nulls_last".to_owned();
     options.execution.time_zone = Some("UTC".to_owned());
     // Scans are parallel already, and dealing their batches out again would lose their order.
     options.optimizer.enable_round_robin_repartition = false;

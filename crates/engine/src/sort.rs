@@ -251,7 +251,7 @@ mod tests {
         values.sort();
         for memory in [1 << 30, 100_000, 1000] {
             let sorted =
-                headwater_lake::block_on(collect(Arc::new(ExternalSort::in_place_of(&sort, memory)), Arc::default()))
+                headwater_store::block_on(collect(Arc::new(ExternalSort::in_place_of(&sort, memory)), Arc::default()))
                     .unwrap();
             let found = sorted.iter().flat_map(|batch| batch.column(0).as_string_view());
             assert!(found.eq(values.iter().map(Option::as_deref)), "{memory}");

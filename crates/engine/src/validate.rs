@@ -111,9 +111,12 @@ pub fn check_model(model: &Model) -> Problems {
     let mut problems = Vec::new();
     for (position, mapping) in model.mappings.iter().enumerate() {
         let number = position.to_string();
-        // Words with spaces or hyphens between them may be a column's name.
-        let may_be_name =
-            |sql: &str| sql.chars().all(|c| c.is_alphanumeric() || "_ -.@".contains(c)) && !sql.trim().is_empty();
+        // What is no SQL may be a column's name, unless it has the marks of an expression.
+        let may_be_name = |sql: &str| {
+            !sql.contains(['<', '>', '=', '|', '\'', ','])
+                && !sql.trim().is_empty()
+                && (!sql.contains('(') || sql.contains(" ("))
+        };
         for (path, sql) in mapping.expressions().filter(|(_, sql)| !may_be_name(sql)) {
             let problem = dialect::parse(sql).and_then(|_| check_expression(sql)).err();
             let path = [&["mappings", number.as_str()], &path[..]].concat();

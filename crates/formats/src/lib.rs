@@ -29,7 +29,7 @@ pub use arrow_input::ArrowReader;
 pub use block::{Fault, Piece, TablePiece, Unparsed, quoted};
 pub use layout::{ColumnInfo, ColumnMemory, Layout, Memory, Settled, TableInfo, Written};
 pub use lines::{Lines, Speller, spell};
-pub use parquet_file::SharedFile;
+pub use parquet_file::ParquetSource;
 pub use reader::{Chunk, Input, Reader, file_type, is_packed, packing_of};
 pub use tape::write_json_string;
 pub use typing::{arrow_type, constant_from_text, data_type_of, is_widening, type_name};

@@ -149,7 +149,16 @@ impl Lines {
         out
     }
 
+    /// Readers of files pass over an empty line, so a null that is alone on its line is an empty pair of quotes.
     pub fn write(self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        self.write_rows(batch, batch.num_columns() == 1, out)
+    }
+
+    pub fn write_for_database(self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        self.write_rows(batch, false, out)
+    }
+
+    fn write_rows(self, batch: &RecordBatch, quotes_nulls: bool, out: &mut Vec<u8>) -> Result<()> {
         let Some(delimiter) = self.delimiter else { return json_lines(batch, self.end, out).context(WRITE) };
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let mut spellers: Vec<Speller> =
@@ -158,7 +167,7 @@ impl Lines {
             for (position, speller) in spellers.iter_mut().enumerate() {
                 out.extend((position > 0).then_some(delimiter));
                 let start = out.len();
-                if speller.write(row, out)? {
+                if speller.write(row, out)? || quotes_nulls {
                     quote_from(start, delimiter, out);
                 }
             }

@@ -1,14 +1,13 @@
 //! Parquet files.
 
 use std::{
-    fs::File,
     io::{self, BufReader, Read},
-    os::unix::fs::FileExt,
     sync::Arc,
 };
 
 use bytes::Bytes;
 use headwater_spec::{Error, Result};
+use headwater_store::SharedFile;
 use parquet::{
     arrow::{
         ProjectionMask,
@@ -25,48 +24,36 @@ use crate::{
     reader::{Decode, Opening, Splitter},
 };
 
-/// A file that threads read at once. The library's reader for `File` shares one position between them.
+/// A file as the Parquet library reads it. Its own reader for `File` shares one position between threads.
 #[derive(Clone)]
-pub struct SharedFile {
-    file: Arc<File>,
-    length: u64,
-    position: u64,
-}
+pub struct ParquetSource(pub SharedFile);
 
-impl SharedFile {
-    pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { length: file.metadata()?.len(), file: Arc::new(file), position: 0 })
-    }
-}
+pub struct Rest(SharedFile, u64);
 
-impl Read for SharedFile {
+impl Read for Rest {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.file.read_at(buffer, self.position)?;
-        self.position += length as u64;
-        Ok(length)
+        let bytes = self.0.bytes(self.1, 0, buffer.len())?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.1 += bytes.len() as u64;
+        Ok(bytes.len())
     }
 }
 
-impl Length for SharedFile {
+impl Length for ParquetSource {
     fn len(&self) -> u64 {
-        self.length
+        self.0.length()
     }
 }
 
-impl ChunkReader for SharedFile {
-    type T = BufReader<Self>;
+impl ChunkReader for ParquetSource {
+    type T = BufReader<Rest>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::with_capacity(1024, Self { position: start, ..self.clone() }))
+        Ok(BufReader::with_capacity(1024, Rest(self.0.clone(), start)))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        if start.saturating_add(length as u64) > self.length {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, start)?;
-        Ok(bytes.into())
+        Ok(self.0.bytes(start, length, length)?)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     csv::CsvFile,
     json::JsonFile,
     limits,
-    parquet_file::{ParquetFile, SharedFile},
+    parquet_file::{ParquetFile, ParquetSource},
     text_stream::{TextStream, read_error},
     xlsx::XlsxFile,
     xml::{self, XmlFile},
@@ -122,9 +122,10 @@ impl<'a> Reader<'a> {
                 opening,
             )?),
             (FileType::Xlsx, _) => Box::new(XlsxFile::open(in_memory(&mut bytes)?, opening)?),
-            (FileType::Parquet, Some(file)) if packing.is_none() => {
-                Box::new(ParquetFile::open(SharedFile::new(file).map_err(read_error)?, opening)?)
-            }
+            (FileType::Parquet, Some(file)) if packing.is_none() => Box::new(ParquetFile::open(
+                ParquetSource(headwater_store::SharedFile::new(file).map_err(read_error)?),
+                opening,
+            )?),
             (FileType::Parquet, _) => Box::new(ParquetFile::open(in_memory(&mut bytes)?, opening)?),
         })
     }

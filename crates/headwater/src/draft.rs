@@ -87,6 +87,12 @@ pub fn draft_model(project: &Project, table: &str) -> Result<DraftModel> {
     Ok(DraftModel { name, entity: table, business_key, is_key_guessed, attributes, relationships, valid_from })
 }
 
+/// A column's name as SQL, in YAML.
+fn expression(column: &str) -> String {
+    let is_plain = !column.starts_with(char::is_numeric) && column.chars().all(|c| c.is_alphanumeric() || c == '_');
+    scalar(&if is_plain { column.to_owned() } else { format!("\"{}\"", column.replace('"', "\"\"")) })
+}
+
 impl DraftModel {
     /// A `models:` document, to append to the project file or to include.
     pub fn to_yaml(&self) -> String {
@@ -107,10 +113,12 @@ impl DraftModel {
                 .map(|(model, own)| format!("      {0}: {{model: {0}, attributes: [{1}]}}", scalar(model), list(own))),
         );
         lines.push(format!("    mappings:\n      - entity: {}", scalar(&self.entity)));
-        lines.extend(self.valid_from.iter().map(|column| format!("        valid_from: {}", scalar(column))));
+        lines.extend(self.valid_from.iter().map(|column| format!("        valid_from: {}", expression(column))));
         lines.push("        attributes:".to_owned());
         lines.extend(
-            self.attributes.iter().map(|each| format!("          {}: {}", scalar(&each.name), scalar(&each.column))),
+            self.attributes
+                .iter()
+                .map(|each| format!("          {}: {}", scalar(&each.name), expression(&each.column))),
         );
         lines.join("\n") + "\n"
     }

@@ -20,10 +20,15 @@ const SERVICES: Services = Services {
 
 /// Loads and validates a project: `file`, or the nearest `headwater.yaml`.
 pub fn open(file: Option<&Path>, invocation: &Invocation) -> Result<Project, Problems> {
-    let project =
-        headwater_spec::load(&find_project_file(file, None).map_err(|problem| vec![problem])?, invocation, SERVICES)?;
-    let problems = match Lake::open(&project) {
-        Ok(lake) if !project.pipelines.is_empty() => crate::order::problems(Catalog { project: &project, lake: &lake }),
+    let path = find_project_file(file, None).map_err(|problem| vec![problem])?;
+    let mut project = headwater_spec::load(&path, invocation, SERVICES)?;
+    if let Some(url) = project.lake.to_str().filter(|lake| lake.contains("://")) {
+        let options = project.storage_options.iter().map(|(key, value)| (key.as_str(), value.expose()));
+        let connected = headwater_store::connect(url, options, &project.variables);
+        project.lake = connected.map_err(|problem| vec![project.variables.scrub(problem.in_file(path.display()))])?;
+    }
+    let problems = match (!project.pipelines.is_empty()).then(|| Lake::open(&project)) {
+        Some(Ok(lake)) => crate::order::problems(Catalog { project: &project, lake: &lake }),
         _ => Vec::new(),
     };
     if problems.is_empty() { Ok(project) } else { Err(problems) }

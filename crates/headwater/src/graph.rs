@@ -54,6 +54,7 @@ pub fn default_workers() -> usize {
 
 /// A fault in Headwater or a driver must not stop the other tasks. The next run recovers as from a kill.
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    headwater_store::check_interrupt()?;
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|_| {
         Err(Error::system("Headwater met an internal fault").remedy("please report it, with the message above"))
     })

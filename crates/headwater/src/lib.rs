@@ -18,11 +18,13 @@ mod files;
 mod graph;
 mod init;
 mod load;
+mod maintain;
 mod models;
 mod order;
 pub mod pipeline;
 mod rebuild;
 mod report;
+mod restore;
 mod run;
 mod selection;
 mod slots;
@@ -35,12 +37,15 @@ pub use files::{open, open_pipeline, open_workflow, project_of};
 pub use headwater_engine::{Format, Memory, Rows, write_rows};
 pub use headwater_lake::manifest::Counts;
 pub use headwater_spec::{
-    Error, ErrorKind, FileKind, Invocation, Problems, Project, Result, Surroundings, json_schema, parse_time,
+    Error, ErrorKind, FileKind, Invocation, Problems, Project, Result, Retention, Surroundings, json_schema, parse_time,
 };
+pub use headwater_store::{check_interrupt, interrupt};
 pub use init::{Initialised, init};
+pub use maintain::{MaintainOptions, Maintained, forget, maintain};
 pub use models::{ModelReport, check_mappings};
 pub use rebuild::{RebuildOptions, rebuild};
 pub use report::{EntityReport, Observer, Outcome, RunReport};
+pub use restore::restore;
 pub use run::{RunOptions, run};
 pub use status::{EntityStatus, HistoryEntry, ModelStatus, Status, history, status};
 

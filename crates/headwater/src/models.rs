@@ -66,7 +66,7 @@ pub(crate) fn run_model(
             Err(problems) => problems.into_iter().for_each(|problem| report.run.fail(model.origin.scrub(problem))),
         }
         *run = std::mem::take(&mut report.run);
-        record_run(&home, run)
+        if run.status == Outcome::Skipped { Ok(()) } else { record_run(&home, run) }
     });
     report
 }

@@ -59,6 +59,9 @@ pub enum Outcome {
     NothingNew,
     /// The slot was finished by an earlier run.
     AlreadyLoaded,
+    Restored,
+    /// The rows of a key were erased. They are counted as deleted.
+    Erased,
     /// What a model reads has failed or is not there.
     Skipped,
     /// At least one batch failed. Others may have loaded.

@@ -2,8 +2,9 @@
 
 use chrono::{DateTime, Utc};
 use headwater_engine::{Catalog, Memory};
-use headwater_lake::{Lake, Zone};
-use headwater_spec::{Context, Error, Project, Result, graph::subset, names, pipeline::Pipeline};
+use headwater_lake::Lake;
+use headwater_spec::{Error, Project, Result, graph::subset, names, pipeline::Pipeline};
+use headwater_store::Scratch;
 use headwater_warehouse::BuildOptions;
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     graph::{self, Ending},
     models::{count_relationships, run_model},
     order::{self, Item},
-    pipeline::{PipelineOptions, PipelineReport, Run, Status},
+    pipeline::{PipelineOptions, PipelineReport, Run, Status, inputs},
     slots::{run_entity, timed},
 };
 
@@ -23,6 +24,8 @@ pub struct RunOptions {
     pub at: Option<DateTime<Utc>>,
     /// Runs only the entities with a schedule, each at its latest slot, and what reads the ones that loaded.
     pub due: bool,
+    /// Runs each slot from the first time to the last that has not been loaded.
+    pub backfill: Option<(DateTime<Utc>, DateTime<Utc>)>,
     /// Ignores watermarks once: reads everything, and deletes what has gone.
     pub full: bool,
     pub dry_run: bool,
@@ -51,12 +54,13 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
         all.iter().map(|item| options.only.is_empty() || options.only.iter().any(|name| item.is_named(name))).collect();
     let items: Vec<Item> =
         all.iter().zip(&is_chosen).filter(|(_, is_chosen)| **is_chosen).map(|(item, _)| *item).collect();
-    let scratch = options.dry_run.then(|| scratch_lake(&real, &items)).transpose()?;
+    // A dry run is a real run whose changes go elsewhere, so its counts cannot differ.
+    let scratch = options.dry_run.then(|| Scratch::over(real.root())).transpose()?;
     let rehearsal = scratch.as_ref().map(|folder| Project { lake: folder.path().to_owned(), ..project.clone() });
     let project = rehearsal.as_ref().unwrap_or(project);
-    let lake = Lake::open(project)?;
-    let catalog = Catalog { project, lake: &lake };
     let workers = options.workers.or(project.max_workers).unwrap_or(graph::default_workers());
+    let lake = Lake::open(project)?.within(options.memory.shared_by(workers.min(items.len())).pool_bytes());
+    let catalog = Catalog { project, lake: &lake };
     let pipeline_options = PipelineOptions {
         dry_run: options.dry_run,
         ignores_failed_checks: options.ignores_failed_checks,
@@ -64,30 +68,43 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
             .memory
             .shared_by(workers.min(items.iter().filter(|item| !matches!(item, Item::Entity(_))).count())),
         project: Some(project),
+        slot: None,
         observer,
     };
-    let run_pipeline = |pipeline: &Pipeline, why_not: Option<String>| match why_not {
-        Some(reason) => PipelineReport::skipped(pipeline, options.dry_run, reason),
-        None => pipeline.run_with(&pipeline_options),
+    let tasks = order::tasks(catalog);
+    let chosen: Vec<usize> = (0..all.len()).filter(|&position| is_chosen[position]).collect();
+    let run_pipeline = |pipeline: &Pipeline, position: usize, has_changed: bool| {
+        let loads = inputs::loads_behind(chosen[position], &all, &tasks, &lake)?;
+        if options.due && !has_changed && loads == inputs::seen_by(pipeline, &lake)? {
+            let reason = "nothing that it reads has changed".to_owned();
+            return Ok(PipelineReport::skipped(pipeline, options.dry_run, reason));
+        }
+        // Entities have schedules of their own, so under them a pipeline's slot is that of the last load behind it.
+        let slot = if options.due || options.backfill.is_some() { loads.values().max().copied() } else { options.at };
+        let slot = slot.map(|time| time.to_rfc3339());
+        let mut report = pipeline.run_with(&PipelineOptions { slot: slot.as_deref(), ..pipeline_options });
+        if report.status != Status::Failed {
+            report.warnings.extend(inputs::note_seen(pipeline, &lake, &loads).err());
+        }
+        Ok(report)
     };
-    let reports = graph::run(&subset(&order::tasks(catalog), &is_chosen), workers, |position, upstream| {
+    let reports = graph::run(&subset(&tasks, &is_chosen), workers, |position, upstream| {
         let item = items[position];
         let why_not = match upstream.failed {
             Some(failed) => Some(format!("{} did not succeed", items[failed].name())),
             None if !matches!(item, Item::Pipeline(_)) => None,
-            None if options.due && !upstream.has_changed => Some("nothing that it reads has changed".to_owned()),
             None => item.lacking(catalog).map(|name| format!("{name} does not exist yet")),
         };
         let (report, has_failed, has_changed) = match item {
             Item::Entity(entity) => {
                 let report = timed(&entity.name, observer, |report| {
-                    run_entity(project, entity, &real, lake.home(&entity.name)?, options, observer, report)
+                    run_entity(project, entity, &lake, options, observer, report)
                 });
                 let status = report.status;
                 (Report::Entity(report.into()), status == Outcome::Failed, status == Outcome::Loaded)
             }
             Item::Model(model) => {
-                let build = BuildOptions { memory: pipeline_options.memory, ..BuildOptions::default() };
+                let build = BuildOptions { memory: pipeline_options.memory, rebuilds: false, purges: options.dry_run };
                 let mut report = match why_not {
                     Some(reason) => ModelReport::skipped(model, reason),
                     None => run_model(project, model, &lake, &build, observer),
@@ -97,7 +114,11 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
                 (Report::Model(report.into()), status == Outcome::Failed, status == Outcome::Loaded)
             }
             Item::Pipeline(pipeline) => {
-                let report = run_pipeline(pipeline, why_not);
+                let report = match why_not {
+                    Some(reason) => PipelineReport::skipped(pipeline, options.dry_run, reason),
+                    None => run_pipeline(pipeline, position, upstream.has_changed)
+                        .unwrap_or_else(|error| PipelineReport::failed(pipeline, options.dry_run, error)),
+                };
                 let status = report.status;
                 (Report::Pipeline(report.into()), status == Status::Failed, status == Status::Success)
             }
@@ -115,17 +136,4 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
     }
     count_relationships(project, &lake, &mut report.models);
     Ok(report)
-}
-
-/// A dry run is a real run in a lake of links to the real one, so its counts cannot differ.
-fn scratch_lake(lake: &Lake, items: &[Item]) -> Result<tempfile::TempDir> {
-    let folder = tempfile::tempdir().context("make a folder for the dry run")?;
-    for item in items {
-        match item {
-            Item::Entity(entity) => lake.home(&entity.name)?.overlay(folder.path())?,
-            Item::Model(model) => lake.home_in(Zone::Core, &model.name)?.overlay(folder.path())?,
-            Item::Pipeline(_) => {}
-        }
-    }
-    lake.at(folder.path().to_owned()).link_rest_of(lake).map(|()| folder)
 }

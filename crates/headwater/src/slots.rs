@@ -8,7 +8,7 @@ use headwater_lake::{
     Home, Lake, Ledger,
     manifest::{Extent, LastRun},
 };
-use headwater_spec::{Entity, Error, ErrorKind, OutputFormat, Project, Result, Times};
+use headwater_spec::{Entity, Error, ErrorKind, OutputFormat, Project, Result, Schedule, Times};
 
 use crate::{
     EntityReport, Observer, Outcome, RunOptions,
@@ -33,20 +33,19 @@ pub(crate) fn timed(
     report
 }
 
-/// In a dry run, `home` is in another lake than `lake`.
 pub(crate) fn run_entity(
     project: &Project,
     entity: &Entity,
     lake: &Lake,
-    home: Home,
     options: &RunOptions,
     observer: &dyn Observer,
     report: &mut EntityReport,
 ) -> Result<()> {
+    let home = lake.home(&entity.name)?;
+    let _lock = home.lock(|| observer.waiting(&entity.name))?;
     if options.dry_run {
         return load_slots(&Loader::new(project, entity, lake, home, observer)?.without_archive(), options, report);
     }
-    let _lock = home.lock(|| observer.waiting(&entity.name))?;
     let outcome = Loader::new(project, entity, lake, home.clone(), observer)
         .and_then(|loader| load_slots(&loader, options, report));
     if let Err(error) = outcome {
@@ -65,12 +64,20 @@ fn load_slots(loader: &Loader, options: &RunOptions, report: &mut EntityReport) 
     let mut ledger = loader.home.recover()?;
     // Taken under the lock, so that a run which had to wait is not older than the one it waited for.
     let time = options.at.unwrap_or_else(Utc::now).trunc_subsecs(6);
-    let slots = if options.due { due_slots(loader, &ledger, time) } else { vec![time] };
-    report.reason = slots.is_empty().then(|| "it has no schedule".to_owned());
+    let slots = match options.backfill {
+        Some((from, to)) => slots_between(loader, from, to.min(time)),
+        None if options.due => due_slots(loader, &ledger, time),
+        None => vec![time],
+    };
+    let why_none =
+        if loader.entity.schedule.is_some() { "its schedule has no such slot" } else { "it has no schedule" };
+    report.reason = slots.is_empty().then(|| why_none.to_owned());
     for slot in slots {
         report.slot = Some(slot);
         if ledger.finished_slots.contains(&slot) {
-            report.status = Outcome::AlreadyLoaded;
+            if report.status == Outcome::NothingNew {
+                report.status = Outcome::AlreadyLoaded;
+            }
         } else if report.errors.is_empty() {
             load_slot(loader, slot, options, &mut ledger, report)?;
         }
@@ -78,13 +85,28 @@ fn load_slots(loader: &Loader, options: &RunOptions, report: &mut EntityReport) 
     Ok(())
 }
 
+fn reads_periods(entity: &Entity) -> bool {
+    entity.config.has_window() || entity.config.has_dated_location()
+}
+
+/// An entity that reads one period at a time has them all, daily if it has no schedule. Any other would read the same
+/// rows in each, so it has only the last.
+fn slots_between(loader: &Loader, from: DateTime<Utc>, to: DateTime<Utc>) -> Vec<DateTime<Utc>> {
+    let (entity, zone) = (loader.entity, loader.project.timezone);
+    let Some(schedule) = entity.schedule.as_ref().or(reads_periods(entity).then_some(&Schedule::DAILY)) else {
+        return Vec::new();
+    };
+    let first = schedule.latest(if reads_periods(entity) { from } else { to }, zone).filter(|slot| *slot >= from);
+    let slots = std::iter::successors(first.or_else(|| schedule.next(from, zone)), |slot| schedule.next(*slot, zone));
+    slots.take_while(|slot| *slot <= to).collect()
+}
+
 /// The schedule's latest slot. An entity that reads one period at a time first needs those that it has missed.
 fn due_slots(loader: &Loader, ledger: &Ledger, time: DateTime<Utc>) -> Vec<DateTime<Utc>> {
     let (entity, zone) = (loader.entity, loader.project.timezone);
     let Some(schedule) = &entity.schedule else { return Vec::new() };
     let Some(latest) = schedule.latest(time, zone) else { return Vec::new() };
-    let reads_periods = entity.config.has_window() || entity.config.has_dated_location();
-    let last_finished = ledger.finished_slots.range(..latest).next_back().copied().filter(|_| reads_periods);
+    let last_finished = ledger.finished_slots.range(..latest).next_back().copied().filter(|_| reads_periods(entity));
     let missed = std::iter::successors(last_finished, |slot| schedule.next(*slot, zone))
         .skip(1)
         .take_while(|slot| *slot < latest);

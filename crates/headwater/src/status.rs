@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use headwater_lake::{Home, Lake, Zone, manifest::Counts};
+use headwater_lake::{
+    Home, Lake, Zone,
+    manifest::{Batch, Counts},
+};
 use headwater_spec::{Entity, Error, Model, Project, Result};
 use serde::Serialize;
 
@@ -99,7 +102,7 @@ fn state(name: &str, home: &Home, zone: Zone) -> Result<EntityStatus> {
 pub struct HistoryEntry {
     /// Absent for a rejected batch.
     pub batch: Option<u64>,
-    /// `loaded`, `rejected`, `archived` (of no known format) or `left_out` (by a rebuild).
+    /// `loaded`, `rejected`, `archived` (of no known format), `left_out` (by a rebuild), `restored` or `compacted`.
     pub status: &'static str,
     pub slot: DateTime<Utc>,
     pub time: DateTime<Utc>,
@@ -109,6 +112,16 @@ pub struct HistoryEntry {
     pub rows: Counts,
     pub files: Vec<String>,
     pub error: Option<Error>,
+}
+
+fn status_of(batch: &Batch) -> &'static str {
+    match &batch.upkeep {
+        _ if batch.left_out => "left_out",
+        Some(upkeep) if upkeep.restores.is_some() => "restored",
+        Some(_) => "compacted",
+        None if batch.load.is_some() || batch.build.is_some() => "loaded",
+        None => "archived",
+    }
 }
 
 /// The entity that a table is, or is a child table of.
@@ -131,7 +144,7 @@ fn model_history(project: &Project, model: &Model, name: &str) -> Result<Vec<His
         let feeds = batch.build.iter().flat_map(|build| &build.basis.feeds);
         Ok(HistoryEntry {
             batch: Some(number),
-            status: "loaded",
+            status: status_of(&batch),
             slot: batch.slot,
             time: batch.loaded_at,
             version: change.map(|change| change.version),
@@ -161,23 +174,19 @@ pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
     for number in 1..=ledger.batches {
         let batch = home.batch(number)?;
         let load = batch.load.as_ref();
-        let mut changes = load.into_iter().flat_map(|load| &load.changes);
+        let counts = load.map(|load| &load.counts).or(batch.upkeep.as_ref().map(|upkeep| &upkeep.counts));
         entries.push(HistoryEntry {
             batch: Some(number),
-            status: if load.is_some() {
-                "loaded"
-            } else if batch.left_out {
-                "left_out"
-            } else {
-                "archived"
-            },
+            status: status_of(&batch),
             slot: batch.slot,
             time: batch.loaded_at,
-            version: changes
+            version: batch
+                .changes()
+                .iter()
                 .find(|change| change.zone == Zone::Silver && is_named(&change.table))
                 .map(|change| change.version),
-            rows: load
-                .and_then(|load| load.counts.iter().find(|(table, _)| is_named(table)))
+            rows: counts
+                .and_then(|counts| counts.iter().find(|(table, _)| is_named(table)))
                 .map(|(_, counts)| *counts)
                 .unwrap_or_default(),
             files: batch.all_files().map(|file| file.path.clone()).collect(),

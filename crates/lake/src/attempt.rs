@@ -9,12 +9,12 @@ use std::{
 use deltalake_core::kernel::transaction::CommitProperties;
 use headwater_rows::parallel_map;
 use headwater_spec::{Context, Error, Result};
+use headwater_store::{self as store, NewFile};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Home, Ledger, Table, Zone,
-    disk::{self, NewFile},
     manifest::{Batch, TableChange},
 };
 
@@ -23,6 +23,8 @@ use crate::{
 struct Marker {
     attempt: String,
     batch: u64,
+    /// Those that hold its files, relative to the lake.
+    folders: BTreeSet<PathBuf>,
 }
 
 /// One try at a batch. No reader sees its files until it commits, and dropping it removes them.
@@ -32,7 +34,8 @@ pub struct Attempt<'a> {
     /// Starts with the batch number, so that files sort in the order of their batches.
     pub id: String,
     files: AtomicUsize,
-    /// The folders that hold its files. They are also listed in the landing zone.
+    batch: u64,
+    /// Those that hold its files.
     folders: Mutex<BTreeSet<PathBuf>>,
     kept: bool,
 }
@@ -40,63 +43,65 @@ pub struct Attempt<'a> {
 impl Home {
     pub fn begin(&self, batch: u64) -> Result<Attempt<'_>> {
         let id = format!("{batch:06}-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
-        let attempt = Attempt { home: self, id, files: 0.into(), folders: Mutex::default(), kept: false };
-        attempt.note(&serde_json::json!(Marker { attempt: attempt.id.clone(), batch }))?;
-        Ok(attempt)
+        Ok(Attempt { home: self, id, files: 0.into(), batch, folders: Mutex::default(), kept: false })
     }
 
-    fn marker_path(&self) -> PathBuf {
-        self.landing().join("attempt.jsonl")
+    fn markers(&self) -> PathBuf {
+        self.folder().join("attempts")
     }
 
     /// Finishes the batch that a killed run committed, or removes the files of the one that it did not.
     pub fn recover(&self) -> Result<Ledger> {
         let ledger = self.ledger()?;
         if ledger.batches > 0 {
-            let batch = self.batch(ledger.batches)?;
+            let (batch, was_killed) = (self.batch(ledger.batches)?, !store::list(&self.markers())?.is_empty());
             parallel_map(batch.changes(), |change| {
                 // The usual case, told without reading the log.
-                let commit = self
-                    .lake
-                    .zone(change.zone)
-                    .join(&change.table)
-                    .join(format!("_delta_log/{:020}.json", change.version));
-                if !self.marker_path().exists() && commit.exists() {
+                let folder = self.lake.zone(change.zone).join(&change.table);
+                if !was_killed && store::has_file(&folder.join(format!("_delta_log/{:020}.json", change.version)))? {
                     return Ok(());
                 }
                 let table = self.lake.table(change.zone, &change.table)?;
-                let has_files = table.folder().exists();
-                if has_files && table.batch()? == change.follows { table.commit(change, batch.number) } else { Ok(()) }
+                let is_removed = || Result::<_>::Ok(change.has_files() && !store::has_folder(&folder)?);
+                if table.batch()? == change.follows && !is_removed()? {
+                    table.commit(change, batch.number)?;
+                }
+                self.remove_stale_indexes(change)
             })?;
         }
         self.discard_leftovers(&ledger)?;
         Ok(ledger)
     }
 
-    /// Empties the landing zone, and removes the files of an attempt that can no longer commit.
+    /// Empties the landing zone, and removes the files of attempts that can no longer commit.
     pub fn discard_leftovers(&self, ledger: &Ledger) -> Result<()> {
-        let text = std::fs::read_to_string(self.marker_path()).unwrap_or_default();
-        let mut lines = text.lines();
-        if let Some(Marker { attempt, batch }) = lines.next().and_then(|line| serde_json::from_str(line).ok()) {
-            let rejections = self.rejections()?;
-            let mut copies =
-                rejections.iter().flat_map(|rejection| &rejection.files).filter_map(|file| file.archived.as_ref());
-            let committed = batch <= ledger.batches && self.batch(batch)?.attempt == attempt;
-            if !committed && !copies.any(|copy| copy.path.contains(&attempt)) {
-                let folders = lines.filter_map(|line| serde_json::from_str::<PathBuf>(line).ok());
-                folders
-                    .into_iter()
-                    .try_for_each(|folder| self.remove_files_of(&attempt, &self.lake.root().join(folder)))?;
+        self.check_lock()?;
+        for path in store::list(&self.markers())? {
+            if let Some(marker) = store::read(&path)?.and_then(|bytes| serde_json::from_slice::<Marker>(&bytes).ok()) {
+                // A run that has lost its lease may yet wake and commit, until another has taken its number.
+                if marker.batch > ledger.batches && store::is_remote(&path) {
+                    continue;
+                }
+                let rejections = self.rejections()?;
+                let mut copies =
+                    rejections.iter().flat_map(|rejection| &rejection.files).filter_map(|file| file.archived.as_ref());
+                let committed = marker.batch <= ledger.batches && self.batch(marker.batch)?.attempt == marker.attempt;
+                if !committed && !copies.any(|copy| copy.path.contains(&marker.attempt)) {
+                    self.remove_files_of(&marker.attempt, marker.folders.iter().map(|own| self.lake.root().join(own)))?;
+                }
             }
+            store::remove(&path)?;
         }
-        disk::remove(&self.landing())
+        store::remove(&self.landing())
     }
 
-    fn remove_files_of(&self, attempt: &str, folder: &Path) -> Result<()> {
+    fn remove_files_of(&self, attempt: &str, folders: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         let is_its = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(attempt));
-        disk::list(folder)?.into_iter().filter(is_its).try_for_each(|path| disk::remove(&path))?;
-        let zone = folder.ancestors().find(|zone| zone.parent() == Some(self.lake.root()));
-        disk::prune(folder, zone.unwrap_or(folder));
+        for folder in folders {
+            store::list(&folder)?.into_iter().filter(is_its).try_for_each(|path| store::remove(&path))?;
+            let zone = folder.ancestors().find(|zone| zone.parent() == Some(self.lake.root()));
+            store::prune(&folder, zone.unwrap_or(&folder));
+        }
         Ok(())
     }
 
@@ -120,22 +125,21 @@ impl Home {
 }
 
 impl Attempt<'_> {
-    /// Adds a line to the marker. It is not synced: losing it would only leave unused files behind.
-    fn note(&self, line: &serde_json::Value) -> Result<()> {
-        use std::io::Write;
-        let path = self.home.marker_path();
-        let file = std::fs::create_dir_all(self.home.landing())
-            .and_then(|()| std::fs::File::options().create(true).append(true).open(&path));
-        file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
-            .context(format_args!("write {}", path.display()))
+    fn marker_path(&self) -> PathBuf {
+        self.home.markers().join(format!("{}.json", self.id))
     }
 
-    /// Records that the attempt is about to put files, named after it, in `folder`.
+    /// Records that the attempt is about to put files, named after it, in `folder`. The record is not synced: losing it
+    /// would only leave unused files behind.
     pub(crate) fn claim(&self, folder: &Path) -> Result<()> {
-        if self.folders.lock().insert(folder.to_owned()) {
-            self.note(&folder.strip_prefix(self.home.lake.root()).unwrap_or(folder).to_string_lossy().into())?;
+        let mut folders = self.folders.lock();
+        // A table that keeps no ledger cannot tell whether an attempt committed. `maintain` removes its strays.
+        if !folders.insert(folder.to_owned()) || self.home.zone == Zone::Gold {
+            return Ok(());
         }
-        Ok(())
+        let folders = folders.iter().filter_map(|own| Some(own.strip_prefix(self.home.lake.root()).ok()?.to_owned()));
+        let marker = Marker { attempt: self.id.clone(), batch: self.batch, folders: folders.collect() };
+        store::note_json(&self.marker_path(), &marker)
     }
 
     /// A name for one of the attempt's files. Names sort in the order that they were asked for.
@@ -148,16 +152,23 @@ impl Attempt<'_> {
         NewFile::create(&folder.join(name))
     }
 
-    fn sync_folders(&self) -> Result<()> {
-        self.folders
-            .lock()
-            .iter()
-            .try_for_each(|folder| disk::sync_folder(folder).context(format_args!("sync {}", folder.display())))
+    /// The last step before a commit.
+    fn make_durable(&self) -> Result<()> {
+        for folder in self.folders.lock().iter() {
+            store::sync_folder(folder).context(format_args!("sync {}", folder.display()))?;
+        }
+        store::check_interrupt()?;
+        self.home.check_lock()
+    }
+
+    fn clear_up(&self) -> Result<()> {
+        store::remove(&self.marker_path())?;
+        self.home.check_lock().map_or(Ok(()), |()| store::remove(&self.home.landing()))
     }
 
     /// Commits the batch. `tables` are those of its changes, in the same order, as they were read.
     pub fn commit(mut self, batch: &Batch, tables: Vec<Table>, ledger: &mut Ledger) -> Result<()> {
-        self.sync_folders()?;
+        self.make_durable()?;
         // From here on only recovery, which can see whether the manifest exists, may remove the files.
         self.kept = true;
         self.home.create_manifest(batch, ledger)?;
@@ -167,33 +178,33 @@ impl Attempt<'_> {
             table.lock().take().map_or(Ok(()), |table| table.commit(change, batch.number))?;
             self.home.remove_stale_indexes(change)
         })?;
-        disk::remove(&self.home.landing())
+        self.clear_up()?;
+        if store::is_remote(self.home.lake.root()) { self.home.discard_leftovers(ledger) } else { Ok(()) }
     }
 
     /// Commits a change to one table, which needs no manifest.
     pub fn commit_alone(mut self, table: Table, change: &TableChange) -> Result<()> {
-        self.sync_folders()?;
+        self.make_durable()?;
         self.kept = true;
         table.commit_actions(change.actions.clone(), CommitProperties::default())?;
         self.home.remove_stale_indexes(change)?;
-        disk::remove(&self.home.landing())
+        self.clear_up()
     }
 
     /// Keeps the raw copies of a batch that failed.
     pub fn reject(mut self, rejection: &crate::manifest::Rejection) -> Result<()> {
-        self.sync_folders()?;
+        self.make_durable()?;
         self.home.record_rejection(rejection)?;
         self.kept = true;
-        disk::remove(&self.home.landing())
+        self.clear_up()
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         // If this fails, the marker stays and the next run tries again.
-        if !self.kept && self.folders.get_mut().iter().all(|folder| self.home.remove_files_of(&self.id, folder).is_ok())
-        {
-            disk::remove(&self.home.landing()).ok();
+        if !self.kept && self.home.remove_files_of(&self.id, std::mem::take(self.folders.get_mut())).is_ok() {
+            self.clear_up().ok();
         }
     }
 }

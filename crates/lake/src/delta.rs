@@ -21,10 +21,11 @@ use deltalake_core::{
 use headwater_formats::{arrow_type, data_type_of};
 use headwater_rows::parquet::RowSet;
 use headwater_spec::{Context, DataType, Error, Result};
+use headwater_store::block_on;
 use object_store::prefix::PrefixStore;
 use serde_json::{Value, json};
 
-use crate::{block_on, manifest::TableChange, store::SyncedStore};
+use crate::manifest::TableChange;
 
 /// The `txn` application whose version is the number of a table's latest batch.
 const APPLICATION: &str = "headwater";
@@ -34,7 +35,7 @@ const CHECKPOINT_INTERVAL: u64 = 20;
 
 /// A table at one version, or the place for one.
 pub struct Table {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
     pub(crate) delta: DeltaTable,
 }
 
@@ -45,18 +46,23 @@ pub struct NewData {
     pub stats: String,
 }
 
+/// What new files take the place of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replaced {
+    Nothing,
+    /// Those that they are in.
+    Partitions,
+    All,
+}
+
 impl Table {
     pub fn open(folder: PathBuf) -> Result<Self> {
-        let folder = std::path::absolute(folder).map_err(Error::system)?;
         let failed = format!("open the table {}", folder.display());
-        let resolved = resolve(&folder);
-        let url = url::Url::from_directory_path(&resolved).map_err(|()| "its path is not absolute").context(&failed)?;
-        let prefix = object_store::path::Path::from_absolute_path(&resolved).context(&failed)?;
-        let store = Arc::new(SyncedStore::default());
+        let (store, prefix, url) = headwater_store::object_store(&folder)?;
         let log =
             default_logstore(Arc::new(PrefixStore::new(store.clone(), prefix)), store, &url, &StorageConfig::default());
         let mut delta = DeltaTable::new(log);
-        if folder.join("_delta_log").is_dir() {
+        if headwater_store::has_folder(&folder.join("_delta_log"))? {
             match block_on(delta.load()) {
                 Err(DeltaTableError::NotATable(_)) => {}
                 other => other.context(&failed)?,
@@ -100,6 +106,22 @@ impl Table {
         Ok(files)
     }
 
+    pub(crate) fn live_paths(&self) -> impl Iterator<Item = String> {
+        self.state().into_iter().flat_map(DeltaTableState::log_data).map(|file| file.path().into_owned())
+    }
+
+    /// Its columns, as the table writer knows them.
+    pub fn fields(&self) -> Vec<FieldRef> {
+        self.other_fields(&[])
+    }
+
+    /// Whether the table writer can take it: it has no partitions, and only the types that entities have.
+    pub fn is_plain(&self) -> bool {
+        let Some((fields, partitions)) = self.layout() else { return false };
+        partitions.is_empty()
+            && fields.iter().all(|field| arrow_type(data_type_of(field.data_type())) == *field.data_type())
+    }
+
     pub fn row_set(&self) -> Result<RowSet> {
         RowSet::open(&self.files()?.iter().map(|(name, _)| self.folder.join(name)).collect::<Vec<_>>())
     }
@@ -111,9 +133,13 @@ impl Table {
 
     /// The latest batch in the table, or 0.
     pub(crate) fn batch(&self) -> Result<u64> {
-        let Some(state) = self.state() else { return Ok(0) };
-        let version = block_on(state.transaction_version(self.delta.log_store().as_ref(), APPLICATION));
-        Ok(version.context(format_args!("read the log of {}", self.folder.display()))?.unwrap_or(0) as u64)
+        Ok(self.transaction_version(APPLICATION)?.unwrap_or(0) as u64)
+    }
+
+    pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
+        let Some(state) = self.state() else { return Ok(None) };
+        block_on(state.transaction_version(self.delta.log_store().as_ref(), application))
+            .context(format_args!("read the log of {}", self.folder.display()))
     }
 
     fn schema(&self) -> Value {
@@ -243,16 +269,24 @@ impl Table {
     pub fn commit_files(
         self,
         files: Vec<NewData>,
-        removes_all: bool,
+        replaced: Replaced,
         layout: Option<(&[FieldRef], &[String])>,
+        transaction: Option<&str>,
     ) -> Result<()> {
         let described = layout.map(|(fields, partitions)| self.schema_actions(fields, partitions, false, None));
         let mut actions = described.transpose()?.unwrap_or_default();
-        let live = self.state().filter(|_| removes_all).into_iter().flat_map(DeltaTableState::log_data);
-        actions.extend(live.map(|file| Action::Remove(file.remove_action(true))));
+        let goes = |values: HashMap<String, Option<String>>| {
+            replaced == Replaced::All || files.iter().any(|file| file.partition_values == values)
+        };
+        let live =
+            self.state().filter(|_| replaced != Replaced::Nothing).into_iter().flat_map(DeltaTableState::log_data);
+        actions.extend(
+            live.filter(|file| goes(file.partition_values_map())).map(|file| Action::Remove(file.remove_action(true))),
+        );
         for NewData { path, partition_values, stats } in files {
-            let size =
-                self.folder.join(&path).metadata().context(format_args!("find {}", path.display()))?.len() as i64;
+            let size = headwater_store::size(&self.folder.join(&path))?
+                .ok_or("it has gone")
+                .context(format_args!("find {}", path.display()))? as i64;
             let (path, modification_time) = (path.display().to_string(), Utc::now().timestamp_millis());
             actions.push(Action::Add(Add {
                 path,
@@ -264,7 +298,9 @@ impl Table {
                 ..Add::default()
             }));
         }
-        if actions.is_empty() { Ok(()) } else { self.commit_actions(actions, CommitProperties::default()) }
+        let transactions = Vec::from_iter(transaction.map(|application| Transaction::new(application, 1)));
+        let properties = CommitProperties::default().with_application_transactions(transactions);
+        if actions.is_empty() { Ok(()) } else { self.commit_actions(actions, properties) }
     }
 
     pub(crate) fn commit_actions(mut self, actions: Vec<Action>, properties: CommitProperties) -> Result<()> {
@@ -292,13 +328,6 @@ impl Table {
             .in_file(self.folder.display())
             .remedy("run `headwater rebuild` for its entity")
     }
-}
-
-/// `path` without `..` or links in the part of it that exists. Object store paths allow no `..`.
-fn resolve(path: &Path) -> PathBuf {
-    let resolved =
-        path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
-    resolved.unwrap_or_else(|| path.to_owned())
 }
 
 fn type_name(field: &FieldRef) -> String {

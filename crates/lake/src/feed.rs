@@ -4,8 +4,9 @@ use chrono::{DateTime, Utc};
 use deltalake_core::{kernel::Action, logstore::get_actions};
 use headwater_rows::parquet::RowSet;
 use headwater_spec::{Context, Error, Result};
+use headwater_store::block_on;
 
-use crate::{Table, block_on, delta::BATCH_NOTE};
+use crate::{Table, delta::BATCH_NOTE};
 
 pub const CHANGE_TYPE: &str = "_change_type";
 
@@ -27,7 +28,7 @@ pub enum FeedRows {
 }
 
 impl Table {
-    pub fn commit_at(&self, version: u64) -> Result<Commit> {
+    pub(crate) fn actions_at(&self, version: u64) -> Result<Vec<Action>> {
         let failed = format!("read version {version} of {}", self.folder().display());
         let entry = block_on(self.delta.log_store().read_commit_entry(version)).context(&failed)?;
         let entry = entry.ok_or_else(|| {
@@ -35,9 +36,13 @@ impl Table {
                 .in_file(self.folder().display())
                 .remedy("run `headwater rebuild` for its entity")
         })?;
+        get_actions(version, &entry).context(&failed)
+    }
+
+    pub fn commit_at(&self, version: u64) -> Result<Commit> {
         let mut commit = Commit { version, time: DateTime::UNIX_EPOCH, batch: None, files: Vec::new() };
         let mut files = Vec::new();
-        for action in get_actions(version, &entry).context(&failed)? {
+        for action in self.actions_at(version)? {
             match action {
                 Action::CommitInfo(info) => {
                     commit.time = info.timestamp.and_then(DateTime::from_timestamp_millis).unwrap_or_default();

@@ -1,15 +1,12 @@
-//! An entity's part of the lake: its lock, its records, and the moves that replace its tables.
+//! An entity's part of the lake: its lock and its records.
 
-use std::{
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use headwater_spec::{Context, Result};
-use serde::{Deserialize, Serialize};
+use headwater_store::{self as store, Lock};
 
 use crate::{
-    Lake, Ledger, Zone, disk,
+    Lake, Ledger, Zone,
     manifest::{Batch, LastRun, Rejection},
 };
 
@@ -18,27 +15,7 @@ pub struct Home {
     pub lake: Lake,
     pub entity: String,
     /// The zone of its main table: silver for an entity.
-    zone: Zone,
-}
-
-/// The right to change an entity. The system releases it when the process ends, however it ends.
-pub struct Lock {
-    _file: File,
-}
-
-/// Puts rebuilt tables in place. Once it is stored, any later run finishes it. Paths are relative to the lake.
-#[derive(Serialize, Deserialize)]
-struct Swap {
-    moves: Vec<(PathBuf, PathBuf)>,
-    purge: bool,
-}
-
-const DRY_RUN: &str = "prepare the dry run";
-
-fn link_to(target: &Path, link: &Path) -> Result<()> {
-    fs::create_dir_all(link.parent().unwrap_or(link))
-        .and_then(|()| std::os::unix::fs::symlink(target, link))
-        .context(DRY_RUN)
+    pub zone: Zone,
 }
 
 impl Lake {
@@ -50,27 +27,16 @@ impl Lake {
     /// The home of whatever makes a table of this zone.
     pub fn home_in(&self, zone: Zone, entity: &str) -> Result<Home> {
         let folder = if zone == Zone::Gold { self.zone(zone) } else { self.homes(zone) };
-        let known = if folder.join(entity).exists() { Vec::new() } else { disk::list(&folder)? };
-        let mut names = known.iter().filter_map(|path| path.file_name()?.to_str());
-        let entity = names.find(|name| name.to_lowercase() == entity.to_lowercase()).unwrap_or(entity);
+        let known = if store::has_folder(&folder.join(entity))? { Vec::new() } else { crate::names_in(&folder)? };
+        let entity =
+            known.iter().find(|name| name.to_lowercase() == entity.to_lowercase()).map_or(entity, String::as_str);
         Ok(Home { lake: self.clone(), entity: entity.to_owned(), zone })
     }
 
-    /// Links into this lake each table and home of `other` that it lacks. They are only to be read.
-    pub fn link_rest_of(&self, other: &Self) -> Result<()> {
-        let folders = |lake: &Self| {
-            let homes = [Zone::Silver, Zone::Core].map(|zone| lake.homes(zone));
-            Zone::WITH_TABLES.map(|zone| lake.zone(zone)).into_iter().chain(homes).collect::<Vec<_>>()
-        };
-        for (own, theirs) in folders(self).into_iter().zip(folders(other)) {
-            for path in disk::list(&theirs)? {
-                let link = own.join(path.file_name().unwrap_or_default());
-                if !link.exists() {
-                    link_to(&path, &link)?;
-                }
-            }
-        }
-        Ok(())
+    /// The homes of all that has made tables of this zone, whether or not the project still has it.
+    pub fn all_homes(&self, zone: Zone) -> Result<Vec<Home>> {
+        let names = if zone == Zone::Gold { self.table_names(zone) } else { crate::names_in(&self.homes(zone)) };
+        Ok(names?.into_iter().map(|entity| Home { lake: self.clone(), entity, zone }).collect())
     }
 
     fn homes(&self, zone: Zone) -> PathBuf {
@@ -82,7 +48,7 @@ impl Home {
     /// A home under `root` for a table that is in no lake.
     pub fn scratch(root: &Path) -> Self {
         Self {
-            lake: Lake { root: root.to_owned(), zones: Default::default() },
+            lake: Lake { root: root.to_owned(), zones: Default::default(), hash_bytes: crate::DEFAULT_HASH_BYTES },
             entity: "table".to_owned(),
             zone: Zone::Gold,
         }
@@ -93,7 +59,7 @@ impl Home {
         if self.zone == Zone::Silver { self.entity.clone() } else { format!("{}.{}", self.zone.name(), self.entity) }
     }
 
-    fn folder(&self) -> PathBuf {
+    pub(crate) fn folder(&self) -> PathBuf {
         self.lake.homes(self.zone).join(&self.entity)
     }
 
@@ -121,120 +87,57 @@ impl Home {
 
     /// Takes the lock, calling `on_wait` first if another run holds it.
     pub fn lock(&self, on_wait: impl FnOnce()) -> Result<Lock> {
-        let path = self.folder().join("lock");
-        let opened =
-            disk::create_folder(&self.folder()).and_then(|()| File::options().create(true).append(true).open(&path));
-        let file = opened.context(format_args!("write to the lake at {}", self.lake.root().display()))?;
-        if let Err(cause) = file.try_lock() {
-            if matches!(cause, TryLockError::WouldBlock) {
-                on_wait();
-            }
-            file.lock().context(format_args!("lock {}", path.display()))?;
-        }
+        let lock = store::lock(&self.lock_path(), on_wait)
+            .context(format_args!("write to the lake at {}", self.lake.root().display()))?;
         self.lake.mark_format()?;
         self.finish_swap()?;
-        Ok(Lock { _file: file })
+        Ok(lock)
+    }
+
+    fn lock_path(&self) -> PathBuf {
+        self.folder().join("lock")
+    }
+
+    /// To be called before whatever would harm a run that has taken the lock over.
+    pub(crate) fn check_lock(&self) -> Result<()> {
+        store::check_lock(&self.lock_path())
+    }
+
+    pub(crate) fn last_run_path(&self) -> PathBuf {
+        self.folder().join("last_run.json")
     }
 
     pub fn last_run(&self) -> Result<Option<LastRun>> {
-        disk::read_json(&self.folder().join("last_run.json"))
+        // It is only a note, so a damaged one is none.
+        Ok(store::read(&self.last_run_path())?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub fn record_run(&self, run: &LastRun) -> Result<()> {
-        disk::write_json(&self.folder().join("last_run.json"), run)
+        store::note_json(&self.last_run_path(), run)
     }
 
     pub fn rejections(&self) -> Result<Vec<Rejection>> {
-        let paths = disk::list(&self.folder().join("rejected"))?;
+        let paths = store::list(&self.folder().join("rejected"))?;
         let records = paths.iter().filter(|path| path.extension().is_some_and(|extension| extension == "json"));
         let mut rejections: Vec<Rejection> =
-            records.filter_map(|path| disk::read_json(path).transpose()).collect::<Result<_>>()?;
+            records.filter_map(|path| store::read_json(path).transpose()).collect::<Result<_>>()?;
         rejections.sort_by_key(|rejection| rejection.rejected_at);
         Ok(rejections)
     }
 
-    /// Stores a rejection, in place of any earlier one of the same files.
-    pub fn record_rejection(&self, rejection: &Rejection) -> Result<()> {
+    /// Where a rejection is stored, in place of any earlier one of the same files.
+    pub fn rejection_path(&self, rejection: &Rejection) -> PathBuf {
         let files: Vec<_> = rejection.files.iter().map(|file| format!("{} {}", file.checksum, file.path)).collect();
         let name = blake3::hash(files.join("\n").as_bytes()).to_hex();
-        disk::write_json(&self.folder().join(format!("rejected/{}.json", &name[..32])), rejection)
+        self.folder().join(format!("rejected/{}.json", &name[..32]))
     }
 
-    fn table_folders(&self, ledger: &Ledger) -> Vec<PathBuf> {
+    pub fn record_rejection(&self, rejection: &Rejection) -> Result<()> {
+        store::write_json(&self.rejection_path(rejection), rejection)
+    }
+
+    pub(crate) fn table_folders(&self, ledger: &Ledger) -> Vec<PathBuf> {
         let of_zone = |zone| ledger.table_names(zone).map(move |name| self.lake.zone(zone).join(name));
         Zone::WITH_TABLES.into_iter().flat_map(of_zone).collect()
-    }
-
-    /// Makes a home under `root` whose files are links to this one's. Stored files are replaced but never
-    /// written to, so a run in it reads what this one holds and changes none of it.
-    pub fn overlay(&self, root: &Path) -> Result<()> {
-        let mut folders = self.table_folders(&self.ledger()?);
-        folders.extend([self.state(), self.folder().join("rejected")]);
-        let files =
-            folders.iter().flat_map(walkdir::WalkDir::new).flatten().filter(|entry| !entry.file_type().is_dir());
-        for file in files {
-            link_to(file.path(), &root.join(self.relative(file.path())))?;
-        }
-        fs::create_dir_all(root.join(self.relative(&self.folder()))).context(DRY_RUN)
-    }
-
-    fn relative(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(self.lake.root()).unwrap_or(path).to_owned()
-    }
-
-    /// A home inside the landing zone, in which to rebuild the entity.
-    pub fn draft(&self) -> Self {
-        Self { lake: self.lake.at(self.landing().join("rebuild")), ..self.clone() }
-    }
-
-    /// Replaces the tables and state with those of the [draft](Self::draft). The old ones are kept
-    /// until the next rebuild, or with `purge` removed.
-    pub fn adopt_draft(&self, purge: bool) -> Result<()> {
-        let draft = self.draft();
-        let replaced = self.folder().join("replaced");
-        disk::remove(&replaced)?;
-        let new: Vec<PathBuf> = draft.table_folders(&draft.ledger()?).into_iter().chain([draft.state()]).collect();
-        let mut old: Vec<PathBuf> =
-            self.table_folders(&self.ledger()?).iter().map(|path| self.relative(path)).collect();
-        old.extend(new.iter().map(|path| draft.relative(path)));
-        old.sort();
-        old.dedup();
-        old.retain(|path| self.lake.root().join(path).exists());
-        let set_aside = old.into_iter().map(|path| (path.clone(), self.relative(&replaced).join(path)));
-        let moves = set_aside.chain(new.iter().map(|path| (self.relative(path), draft.relative(path)))).collect();
-        disk::write_json(&self.swap_path(), &Swap { moves, purge })?;
-        self.finish_swap()
-    }
-
-    /// Removes its tables and its records.
-    pub fn remove(&self) -> Result<()> {
-        let _lock = self.lock(|| {})?;
-        let folders =
-            self.table_folders(&self.ledger()?).into_iter().chain([self.folder().join("replaced"), self.state()]);
-        folders.into_iter().try_for_each(|folder| disk::remove(&folder))
-    }
-
-    fn swap_path(&self) -> PathBuf {
-        self.folder().join("swap.json")
-    }
-
-    fn finish_swap(&self) -> Result<()> {
-        let Some(swap) = disk::read_json::<Swap>(&self.swap_path())? else { return Ok(()) };
-        for (from, to) in &swap.moves {
-            let (from, to) = (self.lake.root().join(from), self.lake.root().join(to));
-            if from.exists() && !to.exists() {
-                disk::rename(&from, &to)?;
-            }
-        }
-        if swap.purge {
-            disk::remove(&self.folder().join("replaced"))?;
-            disk::remove(&self.folder().join("last_run.json"))?;
-            for rejection in self.rejections()? {
-                self.record_rejection(&Rejection { error: None, ..rejection })?;
-            }
-        }
-        disk::remove(&self.swap_path())?;
-        disk::sync_folder(&self.folder()).context("finish the rebuild")?;
-        disk::remove(&self.landing())
     }
 }

@@ -2,9 +2,10 @@ use std::io::{self, Read, Write};
 
 use age::{secrecy::ExposeSecret, stream::StreamWriter, x25519::Identity};
 use headwater_spec::{Context, Error, Result, Variables};
+use headwater_store as store;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lake, Zone, disk};
+use crate::{Lake, Zone};
 
 /// `HEADWATER_KEY`: an age identity. It encrypts the archive, and the key of `mask: hash` is derived from it.
 pub struct Key(Identity);
@@ -26,7 +27,7 @@ impl Key {
 
     /// The configured key, provided that it is the one which the lake knows.
     pub fn load(variables: &Variables, lake: &Lake) -> Result<Self> {
-        let known: Option<Fingerprint> = disk::read_json(&fingerprint_path(lake))?;
+        let known: Option<Fingerprint> = store::read_json(&fingerprint_path(lake))?;
         let remedy = match &known {
             Some(known) => format!("set it, in the environment or in .env, to the lake's key, whose public half is {}", known.recipient),
             None => "run `headwater init` in the project's folder to add one to .env, or set it to a key from `age-keygen`; keep a copy".to_owned(),
@@ -47,10 +48,10 @@ impl Key {
     /// Makes the lake refuse other keys from now on.
     pub fn register(&self, lake: &Lake) -> Result<()> {
         let path = fingerprint_path(lake);
-        if path.exists() {
+        if store::has_file(&path)? {
             Ok(())
         } else {
-            disk::create_json(&path, &Fingerprint { recipient: self.recipient() }).map(drop)
+            store::create_json(&path, &Fingerprint { recipient: self.recipient() }).map(drop)
         }
     }
 

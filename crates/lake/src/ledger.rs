@@ -8,10 +8,11 @@ use std::{
 use chrono::{DateTime, Utc};
 use headwater_formats::Memory;
 use headwater_spec::{Error, Result, SilverType, Watermark};
+use headwater_store as store;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Home, Zone, disk,
+    Home, Zone,
     manifest::{Basis, Batch, Extent, FileRecord},
 };
 
@@ -98,28 +99,31 @@ impl Home {
 
     pub fn ledger(&self) -> Result<Ledger> {
         // The summary is derived, so a damaged one is only a slower start.
-        let summary: Option<Ledger> = disk::read_json(&self.summary_path()).unwrap_or_default();
-        let mut ledger = summary.filter(|summary| self.manifest_path(summary.batches).exists()).unwrap_or_default();
-        while let Some(batch) = disk::read_json(&self.manifest_path(ledger.batches + 1))? {
+        let summary: Option<Ledger> = store::read_json(&self.summary_path()).unwrap_or_default();
+        let mut ledger = summary.unwrap_or_default();
+        if ledger.batches > 0 && !store::has_file(&self.manifest_path(ledger.batches))? {
+            ledger = Ledger::default();
+        }
+        while let Some(batch) = store::read_json(&self.manifest_path(ledger.batches + 1))? {
             ledger.add(&batch);
         }
         Ok(ledger)
     }
 
     pub fn save_summary(&self, ledger: &Ledger) -> Result<()> {
-        disk::write_json(&self.summary_path(), ledger)
+        store::note_json(&self.summary_path(), ledger)
     }
 
     pub fn batch(&self, number: u64) -> Result<Batch> {
         let path = self.manifest_path(number);
-        disk::read_json(&path)?.ok_or_else(|| {
+        store::read_json(&path)?.ok_or_else(|| {
             Error::system("a manifest is missing").in_file(path.display()).remedy("restore it from a backup")
         })
     }
 
     /// The commit point.
     pub(crate) fn create_manifest(&self, batch: &Batch, ledger: &mut Ledger) -> Result<()> {
-        if !disk::create_json(&self.manifest_path(batch.number), batch)? {
+        if !store::create_json(&self.manifest_path(batch.number), batch)? {
             return Err(
                 Error::system(format!("another run has just loaded batch {}", batch.number)).remedy("run again")
             );

@@ -3,31 +3,30 @@
 pub mod archive;
 mod attempt;
 mod delta;
-pub mod disk;
 mod feed;
 mod home;
 mod key;
 mod ledger;
 pub mod manifest;
-mod store;
+mod retention;
+mod swap;
 pub mod writer;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::path::{Path, PathBuf};
 
 pub use attempt::Attempt;
-pub use delta::{NewData, Table};
+pub use delta::{NewData, Replaced, Table};
 pub use feed::{CHANGE_TYPE, Commit, FeedRows};
 use headwater_spec::{Error, Project, Result, Zones};
-pub use home::{Home, Lock};
+use headwater_store as store;
+pub use home::Home;
 pub use key::Key;
 pub use ledger::{KnownFile, Ledger};
 use serde::{Deserialize, Serialize};
 
 /// The layout of the lake that this build writes.
 const FORMAT: u32 = 1;
+const DEFAULT_HASH_BYTES: usize = 400 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,6 +56,8 @@ impl Zone {
 pub struct Lake {
     root: PathBuf,
     zones: Zones,
+    /// What the hashes of a batch, and those of its table, may each take.
+    hash_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,9 +68,11 @@ struct Format {
 impl Lake {
     /// Writes nothing: the folders appear with the first load.
     pub fn open(project: &Project) -> Result<Self> {
-        let root = std::path::absolute(&project.lake).map_err(Error::system)?;
-        let lake = Self { root, zones: project.zones.clone() };
-        match disk::read_json(&lake.format_path())? {
+        let root =
+            if store::is_remote(&project.lake) { Ok(project.lake.clone()) } else { std::path::absolute(&project.lake) };
+        let lake =
+            Self { root: root.map_err(Error::system)?, zones: project.zones.clone(), hash_bytes: DEFAULT_HASH_BYTES };
+        match store::read_json(&lake.format_path())? {
             Some(Format { format }) if format > FORMAT => {
                 Err(Error::system(format!("the lake has format {format}, and this build knows formats up to {FORMAT}"))
                     .in_file(lake.root.display())
@@ -85,7 +88,16 @@ impl Lake {
 
     /// A lake with the same zones in another folder.
     pub fn at(&self, root: PathBuf) -> Self {
-        Self { root, zones: self.zones.clone() }
+        Self { root, ..self.clone() }
+    }
+
+    /// `pool_bytes` is the memory that one piece of work may hold.
+    pub fn within(self, pool_bytes: usize) -> Self {
+        Self { hash_bytes: pool_bytes / 5 * 2, ..self }
+    }
+
+    pub fn hash_bytes(&self) -> usize {
+        self.hash_bytes
     }
 
     pub fn zone(&self, zone: Zone) -> PathBuf {
@@ -96,10 +108,13 @@ impl Lake {
         Table::open(self.zone(zone).join(name))
     }
 
-    /// The names of a zone's tables, sorted.
+    /// The names of a zone's folders, sorted. One that a first load has only begun is not yet a table.
     pub fn table_names(&self, zone: Zone) -> Result<Vec<String>> {
-        let folders = disk::list(&self.zone(zone))?.into_iter().filter(|folder| folder.join("_delta_log").is_dir());
-        Ok(folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())).collect())
+        names_in(&self.zone(zone))
+    }
+
+    pub fn has_table(&self, zone: Zone, name: &str) -> Result<bool> {
+        store::has_folder(&self.zone(zone).join(name).join("_delta_log"))
     }
 
     fn format_path(&self) -> PathBuf {
@@ -108,15 +123,16 @@ impl Lake {
 
     fn mark_format(&self) -> Result<()> {
         let path = self.format_path();
-        if path.exists() { Ok(()) } else { disk::create_json(&path, &Format { format: FORMAT }).map(drop) }
+        if store::has_file(&path)? { Ok(()) } else { store::create_json(&path, &Format { format: FORMAT }).map(drop) }
     }
 }
 
-/// Runs one of the Delta or SQL libraries' futures from ordinary code.
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.enable_all().build().expect("the system has threads to spare")
-    });
-    RUNTIME.block_on(future)
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let paths = store::list(folder)?;
+    Ok(paths
+        .iter()
+        .filter_map(|path| path.file_name()?.to_str())
+        .filter(|name| !name.starts_with('.'))
+        .map(str::to_owned)
+        .collect())
 }

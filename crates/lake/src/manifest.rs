@@ -40,6 +40,19 @@ pub struct Batch {
     /// A model's batch has this in place of a load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,
+    /// And a batch that read no source has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upkeep: Option<Upkeep>,
+}
+
+/// A compaction or a restore.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Upkeep {
+    /// The batch after which the tables were as they are now. Absent for a compaction.
+    pub restores: Option<u64>,
+    /// By table name.
+    pub counts: BTreeMap<String, Counts>,
+    pub changes: Vec<TableChange>,
 }
 
 /// What a run of a model did.
@@ -56,12 +69,15 @@ pub struct Build {
 pub struct Basis {
     /// A hash of all in the model's definition that its rows depend on.
     pub definition: String,
+    /// A hash of the descriptions and flags of its columns.
+    pub notes: String,
     /// By mapping.
     pub feeds: BTreeMap<String, FeedPosition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FeedPosition {
+    pub entity: String,
     /// Delta's id of the silver table, which a rebuild changes.
     pub table: String,
     /// The types of the columns that the mapping reads.
@@ -122,7 +138,8 @@ impl CdcMark {
 }
 
 impl Batch {
-    pub fn of_model(number: u64, attempt: &str, build: Build) -> Self {
+    /// One of now, with no load, build or upkeep yet.
+    pub fn blank(number: u64, attempt: &str) -> Self {
         let now = Utc::now();
         Self {
             number,
@@ -137,13 +154,15 @@ impl Batch {
             overtaken_by: Vec::new(),
             left_out: false,
             load: None,
-            build: Some(build),
+            build: None,
+            upkeep: None,
         }
     }
 
     pub fn changes(&self) -> &[TableChange] {
-        let of_build = self.build.as_ref().map_or(&[][..], |build| &build.changes);
-        self.load.as_ref().map_or(of_build, |load| &load.changes)
+        let (build, upkeep) = (self.build.as_ref(), self.upkeep.as_ref());
+        let other = build.map(|build| &build.changes).or(upkeep.map(|upkeep| &upkeep.changes));
+        self.load.as_ref().map(|load| &load.changes).or(other).map_or(&[], Vec::as_slice)
     }
 
     /// The delivered files and the extract's.
@@ -198,6 +217,18 @@ pub struct TableChange {
     pub delivered: Vec<String>,
 }
 
+impl TableChange {
+    /// How many data files it adds, and how many it removes.
+    pub fn file_counts(&self) -> (usize, usize) {
+        let count = |is_it: fn(&&Action) -> bool| self.actions.iter().filter(is_it).count();
+        (count(|action| matches!(action, Action::Add(_))), count(|action| matches!(action, Action::Remove(_))))
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.actions.iter().any(|action| !matches!(action, Action::Metadata(_) | Action::Protocol(_)))
+    }
+}
+
 /// A delivered file, or one of an extract.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
@@ -226,6 +257,16 @@ pub struct Archived {
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packing: Option<Packing>,
+    /// Present if rows have been erased from the copy, which then differs from what was delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<Erased>,
+}
+
+/// What stands for a [`FileRecord`]'s own fields in reading the copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Erased {
+    pub checksum: String,
+    pub resume_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

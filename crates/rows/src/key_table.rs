@@ -3,6 +3,7 @@ use headwater_spec::Result;
 use crate::{parallel_map, threads};
 
 const EMPTY: u32 = 0;
+const SIEVED_KEYS: usize = 400_000;
 /// Slots are fetched this many at a time, so that their cache misses overlap.
 const LOOK_AHEAD: usize = 32;
 
@@ -12,6 +13,8 @@ pub struct KeyTable<'a> {
     shards: Vec<Vec<u32>>,
     /// A slot holds a row number plus one in these bits, and bits of the key in the others.
     row_mask: u32,
+    /// For few keys: a bit for each, which turns most others away before they can mispredict a search.
+    sieve: Vec<u64>,
     /// Each later row of a repeated key, as (first row, later row), sorted.
     pub repeats: Vec<(u32, u32)>,
 }
@@ -26,7 +29,14 @@ impl<'a> KeyTable<'a> {
     /// Indexes the rows that `include` accepts. There must be fewer than `u32::MAX`.
     pub fn build(keys: &'a [u128], include: impl Fn(usize) -> bool + Sync) -> Result<Self> {
         let row_mask = u32::MAX >> (keys.len() as u32 | 1).leading_zeros();
-        let mut table = Self { keys, shards: Vec::new(), row_mask, repeats: Vec::new() };
+        let mut table = Self { keys, shards: Vec::new(), row_mask, sieve: Vec::new(), repeats: Vec::new() };
+        if keys.len() <= SIEVED_KEYS {
+            table.sieve = vec![0; keys.len() / 3 + 1];
+            for &key in keys {
+                let bit = table.sieve_bit(key);
+                table.sieve[bit / 64] |= 1 << (bit % 64);
+            }
+        }
         let count = if keys.len() < 100_000 { 1 } else { (threads() - 1).min(8) };
         let built = parallel_map(&Vec::from_iter(0..count), |&shard| {
             let own = |key: u128| scale((key >> 64) as u32, count) == shard;
@@ -57,6 +67,11 @@ impl<'a> KeyTable<'a> {
         }
         table.repeats.sort_unstable();
         Ok(table)
+    }
+
+    #[inline(always)]
+    fn sieve_bit(&self, key: u128) -> usize {
+        scale((key >> 32) as u32, self.sieve.len() * 64)
     }
 
     #[inline(always)]
@@ -103,6 +118,10 @@ impl<'a> KeyTable<'a> {
                 let row = if self.keys.get(expected) == Some(&key) && is_unique(expected) {
                     expected as u32
                 } else {
+                    let bit = self.sieve_bit(key);
+                    if self.sieve.get(bit / 64).is_some_and(|word| word >> (bit % 64) & 1 == 0) {
+                        continue;
+                    }
                     misses += 1;
                     let Ok(row) = self.search(self.shard(key), key) else { continue };
                     row

@@ -5,7 +5,9 @@ pub mod hash;
 mod key_table;
 mod parallel;
 pub mod parquet;
+mod partitions;
 pub mod preprocess;
+mod prints;
 mod row_writer;
 pub mod sort;
 mod stored_hashes;
@@ -19,6 +21,8 @@ use arrow::{
 use headwater_spec::{Context, Result};
 pub use key_table::KeyTable;
 pub use parallel::{Ordered, parallel_map, threads};
+pub use partitions::{Partitions, keys_of};
+pub use prints::{PRINT_BYTES, Prints};
 pub use row_writer::{Encoding, RowWriter, size_of_rows};
 pub use stored_hashes::StoredHashes;
 

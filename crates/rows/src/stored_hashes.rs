@@ -5,9 +5,11 @@ const REACH: usize = 32;
 
 /// A table's row hashes, in its order. Snapshots mostly keep their order, so walking beside them tells
 /// which rows are new without the cache misses of a hash table.
+#[derive(Default)]
 pub struct StoredHashes {
-    hashes: Vec<u64>,
-    landmarks: foldhash::HashMap<u64, usize>,
+    /// Their low halves are enough for a hint.
+    hashes: Vec<u32>,
+    landmarks: foldhash::HashMap<u64, u32>,
 }
 
 fn is_landmark(hash: u64) -> bool {
@@ -15,20 +17,28 @@ fn is_landmark(hash: u64) -> bool {
 }
 
 impl StoredHashes {
-    pub fn new(hashes: Vec<u64>) -> Self {
-        let landmarks = hashes.iter().copied().zip(0..).filter(|(hash, _)| is_landmark(*hash)).collect();
-        Self { hashes, landmarks }
+    pub const ROW_BYTES: usize = 5;
+
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { hashes: Vec::with_capacity(rows), ..Self::default() }
+    }
+
+    pub fn extend(&mut self, hashes: &[u64]) {
+        self.landmarks
+            .extend(hashes.iter().copied().zip(self.hashes.len() as u32..).filter(|(hash, _)| is_landmark(*hash)));
+        self.hashes.extend(hashes.iter().map(|&hash| hash as u32));
     }
 
     /// The positions of all of `hashes` that are not stored, and of a few that have moved.
     /// `None` if there are more than `limit`.
     pub fn strangers(&self, hashes: &[u64], limit: usize) -> Option<Vec<u32>> {
-        let place = |hash: &u64| is_landmark(*hash).then(|| self.landmarks.get(hash).copied()).flatten();
+        let place =
+            |hash: &u64| is_landmark(*hash).then(|| self.landmarks.get(hash).map(|&row| row as usize)).flatten();
         let start =
             hashes.iter().enumerate().find_map(|(row, hash)| Some(place(hash)?.saturating_sub(row + REACH / 2)));
         let (mut next, mut strangers) = (start.unwrap_or(0), Vec::new());
         for (row, hash) in (0..).zip(hashes) {
-            let ahead = self.hashes[next..].iter().take(REACH).position(|stored| stored == hash);
+            let ahead = self.hashes[next..].iter().take(REACH).position(|stored| *stored == *hash as u32);
             match ahead.map(|steps| next + steps).or_else(|| place(hash)) {
                 Some(found) => next = found + 1,
                 None if strangers.len() == limit => return None,
@@ -51,7 +61,8 @@ mod tests {
         delivered.drain(100..110);
         delivered[500] = 1;
         delivered.insert(900, 2);
-        let stored = StoredHashes::new(stored);
+        let (hashes, mut stored) = (stored, StoredHashes::default());
+        hashes.chunks(3000).for_each(|part| stored.extend(part));
         assert_eq!((stored.strangers(&delivered, 2), stored.strangers(&delivered, 1)), (Some(vec![500, 900]), None));
     }
 }

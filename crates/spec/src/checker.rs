@@ -46,6 +46,7 @@ fn parse_format(format: &str, text: &str) -> Result<()> {
         "cron" => text.parse::<Cron>().map(drop),
         "line-end" => text.parse::<LineEnd>().map(drop),
         "lookback" => text.parse::<Lookback>().map(drop),
+        "retention" => text.parse::<crate::Retention>().map(drop),
         "tolerance" => text.parse::<Tolerance>().map(drop),
         "token-format" => text.parse::<TokenFormat>().map(drop),
         "compression" => text.parse::<Compression>().map(drop),

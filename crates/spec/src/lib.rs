@@ -32,13 +32,13 @@ pub use load::{Problems, find_project_file, json_schema, load};
 pub use model::Model;
 pub use project::{Entity, Project, Source, Zones};
 pub use read_options::{CellRange, Character, FileType, ReadOptions};
-pub use schedule::Schedule;
+pub use schedule::{Cron, Schedule};
 pub use settings::{
     Archive, ChildSettings, Compression, DefaultDatatype, Field, Mask, Normalization, OnBadRow, SchemaChange, Settings,
     SilverType, SortOrder, Substitution, SubstitutionKind,
 };
 pub use source::{
-    Batching, Lookback, OutputFormat, Secret, SourceConfig, SourceKind, Watermark, watermark_comparisons,
+    Batching, Lookback, OutputFormat, Retention, Secret, SourceConfig, SourceKind, Watermark, watermark_comparisons,
 };
 pub use standalone::FileKind;
 pub use surroundings::{Invocation, SecretProvider, Secrets, Services, Surroundings};

@@ -158,9 +158,12 @@ impl Loader<'_> {
         let file: ProjectFile<(), ()> = self.checker.deserialize(main, json)?;
         self.checker.problems.extend(rules::check_project(&file, main));
         pipelines.iter_mut().for_each(|pipeline| pipeline.engine = pipeline.engine.or(file.engine));
+        let lake = file.lake.or_else(|| self.checker.variables.get("HEADWATER_LAKE")).unwrap_or("lake".to_owned());
         Some(Project {
             name: file.name.0,
-            lake: root.join(file.lake.as_deref().unwrap_or("lake")),
+            lake: if lake.contains("://") { lake.into() } else { root.join(lake) },
+            storage_options: file.storage_options,
+            retention: file.retention,
             root,
             timezone: file.timezone.map_or(chrono_tz::UTC, |zone| zone.0),
             zones: file.zones,

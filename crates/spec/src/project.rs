@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Error, Model, OutputFormat, Result, Schedule, Secrets, Settings, SourceConfig, SourceKind, Times, Variables,
+    Error, Model, OutputFormat, Result, Retention, Schedule, Secret, Secrets, Settings, SourceConfig, SourceKind,
+    Times, Variables,
     checker::text_type,
     names,
     pipeline::{Engine, Pipeline},
@@ -21,8 +22,13 @@ use crate::{
 pub(crate) struct ProjectFile<M, P> {
     /// The project's name. SQL knows bronze as `10_<name>` and silver as `20_<name>`.
     pub name: Name,
-    /// The lake's folder, relative to this file. Default: lake.
+    /// A folder, relative to this file; or s3://bucket/prefix or az://container/prefix. Default: HEADWATER_LAKE, else lake.
     pub lake: Option<String>,
+    /// For a lake at a URL: endpoint, region, keys and so on. Default: the usual variables of AWS and Azure.
+    #[serde(default)]
+    pub storage_options: IndexMap<String, Secret>,
+    /// How long `maintain` keeps old versions and changes, like "90 days". Default: for ever.
+    pub retention: Option<Retention>,
     /// The time zone of times that name none, like Europe/Stockholm. Default: UTC.
     pub timezone: Option<TimeZone>,
     /// More files of `sources`, `entities`, `models` and `pipelines`, as paths or globs.
@@ -222,6 +228,8 @@ pub struct Project {
     /// The folder of the project file.
     pub root: PathBuf,
     pub lake: PathBuf,
+    pub storage_options: IndexMap<String, Secret>,
+    pub retention: Option<Retention>,
     pub timezone: Tz,
     pub zones: Zones,
     pub max_workers: Option<usize>,

@@ -12,10 +12,6 @@ use crate::{
 
 pub(crate) fn check_project(file: &ProjectFile<(), ()>, node: &Node) -> Vec<Error> {
     let mut problems = Vec::new();
-    if file.lake.as_ref().is_some_and(|lake| lake.contains("://")) {
-        let problem = node.nearest(&["lake"]).error("this build keeps the lake in a folder, not at a URL");
-        problems.push(problem.remedy("give the path of a folder"));
-    }
     let folders = file.zones.folders();
     for (index, (zone, folder)) in folders.iter().enumerate() {
         if let Some((other, _)) = folders[..index].iter().find(|(_, taken)| taken.eq_ignore_ascii_case(folder)) {

@@ -67,6 +67,8 @@ impl FromStr for Cron {
 text_type!(Cron, "cron");
 
 impl Schedule {
+    pub const DAILY: Self = Self::Cycle(Cycle::Daily);
+
     pub(crate) fn problem(&self) -> Option<&'static str> {
         match self {
             Self::Detailed { cycle: None, cron: None, .. } => Some("a schedule needs `cycle` or `cron`"),

@@ -272,6 +272,23 @@ impl FromStr for Lookback {
 }
 text_type!(Lookback, "lookback");
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention(pub TimeDelta);
+
+impl FromStr for Retention {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.parse() {
+            // Nobody who writes 6m means minutes.
+            Ok(Lookback::Time(time)) if !text.ends_with(['m', 'M']) => Ok(Self(time)),
+            _ => Err(Error::definition(format!("`{text}` is not a retention"))
+                .remedy("write it like 12 hours, 30 days or 8 weeks")),
+        }
+    }
+}
+text_type!(Retention, "retention");
+
 /// How far a source has been read. It is stored with the batch that read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermark {

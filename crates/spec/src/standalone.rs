@@ -89,10 +89,12 @@ impl Surroundings {
     /// It checks that the pipeline files exist, and reads none.
     pub fn load_workflow(&self, path: &Path) -> Result<Workflow, Problems> {
         let node = read_yaml(path).map_err(|problem| vec![problem])?;
-        let own = node.get("variables").map_or(&[][..], Node::entries).iter();
-        let own =
-            own.filter_map(|(name, value)| Some((name.text().to_owned(), self.variables.expand(value.text()).ok()?)));
-        let inner = Self { variables: self.variables.clone().under(own.collect::<Vec<_>>()), ..self.clone() };
+        let mut inner = self.clone();
+        // Each may use those before it. One that cannot be filled in is reported with the other problems.
+        for (name, value) in node.get("variables").map_or(&[][..], Node::entries) {
+            let value = inner.variables.expand(value.text()).ok();
+            inner.variables = inner.variables.under(value.map(|value| (name.text().to_owned(), value)));
+        }
         let (workflow, problems) = inner.typed::<Workflow>(&node, "a workflow");
         let Some(mut workflow) = workflow.filter(|_| problems.is_empty()) else { return Err(problems) };
         workflow.origin = inner.origin(&node, path.parent().unwrap_or(path));

@@ -137,7 +137,15 @@ impl Variables {
         // A very short one would blot out parts of ordinary words.
         for secret in self.secrets.lock().values().flatten().filter(|secret| secret.len() >= 4) {
             let texts = [Some(&mut error.message), error.remedy.as_mut(), error.place.file.as_mut()];
-            texts.into_iter().flatten().for_each(|text| *text = text.replace(secret, "****"));
+            // SQL lowers names, and messages escape quotes.
+            let escaped = |text: &str| {
+                [text.to_owned(), text.replace('"', "\"\""), text.replace('\'', "''"), text.escape_debug().to_string()]
+            };
+            let spellings =
+                [escaped(secret), escaped(&secret.to_lowercase()), escaped(&secret.to_uppercase())].concat();
+            for text in texts.into_iter().flatten() {
+                spellings.iter().for_each(|spelling| *text = text.replace(spelling, "****"));
+            }
         }
         error
     }

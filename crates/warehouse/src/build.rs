@@ -2,20 +2,19 @@
 
 use std::sync::atomic::AtomicU64;
 
-use arrow::util::display::array_value_to_string;
-use headwater_engine::{Memory, is_sensitive};
+use headwater_engine::Memory;
 use headwater_lake::{
-    Home, Ledger,
+    Home, Ledger, Zone,
     manifest::{Basis, Batch, Build, Counts},
 };
-use headwater_rows::{parallel_map, threads};
+use headwater_rows::{Partitions, parallel_map, threads};
 use headwater_spec::{Error, Model, Problems, Project, Result};
 
 use crate::{
-    integrate::{Integrated, integrate},
+    doubts::Doubts,
+    integrate::integrate,
     key,
     layout::Layout,
-    partitions::Partitions,
     rows::Rows,
     source::Source,
     sql::{self, Step},
@@ -64,7 +63,9 @@ pub fn build(project: &Project, model: &Model, home: &Home, options: &BuildOptio
     };
     let layout = Layout::new(model, reads_private);
     let feeds = sources.iter().flatten().map(|source| (source.mapping.name.clone(), source.position())).collect();
-    let basis = Basis { definition: definition(&layout, project), feeds };
+    let notes = layout.values.iter().map(|value| std::collections::BTreeMap::from_iter(value.field.metadata()));
+    let notes = key::digest(&format!("{:?}", Vec::from_iter(notes)));
+    let basis = Basis { definition: definition(&layout, project), notes, feeds };
     let run = Run { project, layout: &layout, sources: &sources, basis, options };
     run.start(home, &mut built).map(|()| built).map_err(|error| vec![error])
 }
@@ -99,6 +100,14 @@ impl Run<'_> {
     fn start(&self, home: &Home, built: &mut Built) -> Result<()> {
         let mut ledger = home.recover()?;
         built.reason = self.why_stale(&ledger.basis).filter(|_| ledger.batches > 0);
+        for (zone, name) in [Zone::Stage, Zone::Base, Zone::Core]
+            .into_iter()
+            .flat_map(|zone| ledger.table_names(zone).map(move |name| (zone, name)))
+        {
+            if built.reason.is_none() && !home.lake.has_table(zone, name)? {
+                built.reason = Some(format!("{}.{name} was missing", zone.name()));
+            }
+        }
         if self.basis.feeds.is_empty() && (ledger.batches == 0 || !self.options.rebuilds) {
             built.reason = Some(format!("silver.{} does not exist yet", self.layout.model.mappings[0].entity));
             return Ok(());
@@ -108,7 +117,7 @@ impl Run<'_> {
         }
         let outcome = self.update(&home.draft(), &mut Ledger::default(), built);
         if outcome.is_ok() {
-            home.adopt_draft(self.options.purges)
+            home.adopt_draft(self.options.purges, &[])
         } else {
             home.discard_leftovers(&ledger).and(outcome)
         }
@@ -164,24 +173,23 @@ impl Run<'_> {
             tables.read_sources(|source, base, shape| stage::read_base(source, base, shape, &touched, &partitions))?;
         }
         drop(touched);
-        let ties = parallel_map(&Vec::from_iter(0..partitions.count()), |&partition| {
+        let doubts = parallel_map(&Vec::from_iter(0..partitions.count()), |&partition| {
             let done = integrate(self.layout, &feeds, partitions.take(partition, 2 * feeds.len())?)?;
             tables.write(&Rows::new(self.layout, &feeds, &done)?)?;
-            Ok((0..feeds.len())
-                .map(|source| (done.ties[source].len(), self.tied_key(&done, source)))
-                .collect::<Vec<_>>())
+            Ok(Doubts::of(self.layout, &done))
         })?;
-        built.warnings.extend(
-            (0..feeds.len()).filter_map(|source| self.tie_warning(source, ties.iter().map(|own| &own[source]))),
-        );
+        built.warnings.extend(Doubts::warnings(&doubts, self.layout));
 
         let (commits, mut counts) = tables.finish(|source| !feeds[source].is_empty())?;
         counts
             .entry(format!("core.{}", self.layout.model.name))
             .and_modify(|core| *core = Counts { read: own.read, rejected: own.rejected, ..*core });
         let (tables, changes) = commits.into_iter().unzip();
-        let batch =
-            Batch::of_model(ledger.batches + 1, &attempt.id, Build { basis: self.basis.clone(), counts, changes });
+        let (blank, build) =
+            (Batch::blank(ledger.batches + 1, &attempt.id), Some(Build { basis: self.basis.clone(), counts, changes }));
+        let slot =
+            feeds.iter().flatten().map(|version| version.slot).max().and_then(chrono::DateTime::from_timestamp_micros);
+        let batch = Batch { slot: slot.unwrap_or(blank.slot), build, ..blank };
         attempt.commit(&batch, tables, ledger)?;
         built.batch = Some(batch);
         Ok(())
@@ -199,31 +207,5 @@ impl Run<'_> {
             .min(bytes / threads())
             .clamp(*PARTITION_BYTES.start(), *PARTITION_BYTES.end());
         Partitions::new(bytes.div_ceil(each).clamp(1, MAX_PARTITIONS), half)
-    }
-
-    /// The business key of a row that tied, unless it is private.
-    fn tied_key(&self, done: &Integrated, source: usize) -> Option<String> {
-        let row = *done.ties[source].first()? as usize;
-        let parts = self.layout.given_by(source).zip(&done.values[source]).filter(|(value, _)| value.identifies);
-        let part = |(value, array): (&crate::layout::Value, _)| {
-            let text = array_value_to_string(array, row).ok().filter(|_| !is_sensitive(&value.field))?;
-            Some(format!("{} = {}", value.field.name(), headwater_formats::quoted(text.as_bytes())))
-        };
-        Some(parts.map(|(value, array)| part((value, array.as_ref()))).collect::<Option<Vec<_>>>()?.join(", "))
-    }
-
-    fn tie_warning<'t>(
-        &self,
-        source: usize,
-        ties: impl Iterator<Item = &'t (usize, Option<String>)> + Clone,
-    ) -> Option<Error> {
-        let count = Some(ties.clone().map(|(count, _)| count).sum::<usize>()).filter(|count| *count > 0)?;
-        let example =
-            ties.filter_map(|(_, key)| key.as_ref()).min().map_or(String::new(), |key| format!(", such as {key}"));
-        let entity = &self.layout.model.mappings[source].entity;
-        let message = format!(
-            "keys that have differing rows in {entity} for one time: {count}{example}; the fullest row was taken"
-        );
-        Some(Error::data(message).remedy("set the mapping's `valid_from` or `where`, or add to `business_key`"))
     }
 }

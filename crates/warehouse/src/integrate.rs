@@ -5,12 +5,11 @@ use arrow::{
     compute::{concat, concat_batches},
     datatypes::{Int8Type, Int64Type, TimestampMicrosecondType},
 };
-use headwater_rows::hash;
+use headwater_rows::{hash, keys_of};
 use headwater_spec::{Context, Result};
 
 use crate::{
     layout::Layout,
-    partitions::keys_of,
     stage::{Version, inputs_of},
     survivorship::{NULL, Pick, ValueHashes, Versions},
     trail::{Change, Entry, Event, Movement, Span, Trail},
@@ -34,6 +33,14 @@ pub struct Sighting {
     pub loaded_at: i64,
 }
 
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    /// A row won only by the tie-break.
+    Tie,
+    /// A row was replaced by an older one.
+    Late,
+}
+
 /// What the keys of a partition come to. A key is a position in `keys`.
 pub struct Integrated {
     pub keys: Vec<i128>,
@@ -50,8 +57,8 @@ pub struct Integrated {
     pub dead_keys: Vec<u32>,
     /// Keys and times at which no version starts now, but one may have.
     pub void_starts: Vec<(u32, i64)>,
-    /// For each source, the rows that won only by the tie-break.
-    pub ties: Vec<Vec<u32>>,
+    /// For each source and each [`Doubt`], a row of each key that raised it.
+    pub doubts: Vec<[Vec<u32>; 2]>,
 }
 
 /// Base's rows, from the columns that follow the values.
@@ -170,7 +177,7 @@ pub fn integrate(layout: &Layout, feeds: &[Vec<Version>], mut inputs: Vec<Vec<Re
         winners: vec![Vec::new(); layout.values.len()],
         dead_keys: Vec::new(),
         void_starts: Vec::new(),
-        ties: vec![Vec::new(); count],
+        doubts: vec![Default::default(); count],
     };
     let (trails, spans) = ((0..count).map(|_| Trail::default()).collect(), vec![Vec::new(); count]);
     let (stored, events, sightings, links) = Default::default();
@@ -235,9 +242,17 @@ impl Integration<'_> {
         let fullness = |row: u32| self.hashes[source].iter().filter(|column| column[row as usize] != NULL).count();
         for events in self.events.chunk_by_mut(|a, b| a.version == b.version) {
             let (version, first) = (Version::among(&self.feeds[source], events[0].version), entries.len());
-            self.out.ties[source].extend(trail.observe(events, version.slot, &rows.hashes, fullness, entries));
+            self.out.doubts[source][Doubt::Tie as usize].extend(trail.observe(
+                events,
+                version.slot,
+                &rows.hashes,
+                fullness,
+                entries,
+            ));
             sight(&entries[first..], version.loaded_at);
         }
+        self.out.doubts[source][Doubt::Late as usize]
+            .extend(self.events.last().filter(|_| trail.is_behind()).map(|event| event.row));
         keys.resize(entries.len(), key);
     }
 

@@ -44,6 +44,16 @@ pub struct Value {
     pub sources: Vec<(usize, usize)>,
     /// How many of them go by that order. Of the others, the one with the latest row wins.
     pub ranked: usize,
+    /// For a relationship of several attributes that can each be won by another source.
+    pub composite: Option<Composite>,
+}
+
+/// In core, such a key is computed from the values that survive.
+pub struct Composite {
+    /// The positions of its attributes.
+    pub parts: Vec<usize>,
+    /// For each source, the namespace that it refers to. That of the first source to win a part counts.
+    pub namespaces: Vec<Option<String>>,
 }
 
 pub fn field(name: &str, data_type: DataType) -> FieldRef {
@@ -75,6 +85,12 @@ impl<'a> Layout<'a> {
             let own = relationship.attributes.iter().find(|name| !model.business_key.contains(name));
             let prefer = own.map_or(&[][..], |name| &model.attributes[name].prefer);
             layout.add(field(&key_column(name), DataType::String), false, prefer, |mapping| mapping.maps(relationship));
+            let parts: Vec<usize> =
+                relationship.attributes.iter().filter_map(|name| model.attributes.get_index_of(name)).collect();
+            let namespaces = model.mappings.iter().map(|mapping| mapping.namespaces.get(name).cloned()).collect();
+            let is_composite = parts.iter().filter(|&&part| !layout.values[part].identifies).count() > 1;
+            let last = layout.values.len() - 1;
+            layout.values[last].composite = is_composite.then_some(Composite { parts, namespaces });
         }
         if model.has_namespaces() {
             layout.add(field(NAMESPACE, DataType::String), true, &[], |_| true);
@@ -95,7 +111,7 @@ impl<'a> Layout<'a> {
         sources.sort_by_key(|source| rank(source).unwrap_or(usize::MAX));
         let goes_by_time = prefer.last().is_some_and(|last| last == LATEST);
         let ranked = sources.iter().filter(|source| !goes_by_time || rank(source).is_some()).count();
-        self.values.push(Value { field, identifies, sources, ranked });
+        self.values.push(Value { field, identifies, sources, ranked, composite: None });
     }
 
     pub fn given_by(&self, source: usize) -> impl Iterator<Item = &Value> {

@@ -4,10 +4,10 @@
 //! observations are then replayed, which gives its new rows in base and its whole history in core.
 
 mod build;
+mod doubts;
 mod integrate;
 mod key;
 mod layout;
-mod partitions;
 mod references;
 mod rows;
 mod source;

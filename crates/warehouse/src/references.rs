@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use arrow::array::{Array, ArrayRef};
-use headwater_lake::{Home, Table, Zone, disk, writer::KeySet};
+use headwater_lake::{Home, Table, Zone, writer::KeySet};
 use headwater_rows::{hash, parallel_map};
 use headwater_spec::{DataType, Model, Result, model::key_column};
+use headwater_store as store;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::field;
@@ -22,7 +23,7 @@ fn path(home: &Home) -> PathBuf {
 }
 
 fn stored(home: &Home) -> BTreeMap<String, Count> {
-    disk::read_json(&path(home)).ok().flatten().unwrap_or_default()
+    store::read_json(&path(home)).ok().flatten().unwrap_or_default()
 }
 
 /// As they were last counted, by relationship.
@@ -58,8 +59,8 @@ pub fn count_unresolved(model: &Model, home: &Home) -> Result<BTreeMap<String, u
         };
         counts.insert(name.clone(), Count { tables, rows });
     }
-    if counts != known && home.state().is_dir() {
-        disk::write_json(&path(home), &counts)?;
+    if counts != known && store::has_folder(&home.state())? {
+        store::note_json(&path(home), &counts)?;
     }
     Ok(counts.into_iter().map(|(name, count)| (name, count.rows)).collect())
 }

@@ -1,10 +1,14 @@
 //! A partition's part of each of the model's tables.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use arrow::{
-    array::{ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray, UInt32Array, new_null_array},
+    array::{
+        Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray, UInt32Array,
+        new_null_array,
+    },
     compute::{filter, interleave, take},
+    datatypes::Decimal128Type,
     error::ArrowError,
 };
 use headwater_spec::{Context, Result};
@@ -12,7 +16,7 @@ use headwater_spec::{Context, Result};
 use crate::{
     integrate::{Integrated, Sighting},
     key,
-    layout::{Layout, Value},
+    layout::{Composite, Layout, Value},
     stage::Version,
     survivorship::Pick,
     trail::{Change, Entry},
@@ -30,6 +34,8 @@ pub enum Role {
     Winners,
 }
 
+const ASSEMBLE: &str = "assemble rows";
+
 type Columns = Result<Vec<ArrayRef>, ArrowError>;
 
 pub struct Rows<'a> {
@@ -46,13 +52,37 @@ fn times(values: impl Iterator<Item = i64>) -> ArrayRef {
     Arc::new(TimestampMicrosecondArray::from_iter_values(values).with_timezone("UTC"))
 }
 
+fn composite_keys(
+    Composite { parts, namespaces }: &Composite,
+    values: &[ArrayRef],
+    picks: &[Pick],
+) -> Result<ArrayRef> {
+    let parts: Vec<&ArrayRef> = parts.iter().map(|&part| &values[part]).collect();
+    let mut by_namespace = HashMap::new();
+    for namespace in namespaces {
+        if !by_namespace.contains_key(namespace) {
+            by_namespace.insert(namespace, key::keys(namespace.as_deref(), &parts)?);
+        }
+    }
+    let keys: Vec<&dyn Array> = namespaces.iter().map(|namespace| &by_namespace[namespace] as _).collect();
+    // Where no source won a part, each of them has a null.
+    let picks: Vec<Pick> = picks.iter().enumerate().map(|(row, (source, _))| (source % keys.len(), row)).collect();
+    let keys = interleave(&keys, &picks).context(ASSEMBLE)?;
+    Ok(key::hex(keys.as_primitive::<Decimal128Type>().values(), keys.nulls().cloned()))
+}
+
 impl<'a> Rows<'a> {
     pub fn new(layout: &'a Layout, feeds: &'a [Vec<Version>], done: &'a Integrated) -> Result<Self> {
         let is_current = done.versions.ends.iter().map(Option::is_none).collect::<Vec<_>>().into();
         let mut rows = Self { layout, feeds, done, keys: key::hex(&done.keys, None), versions: Vec::new(), is_current };
-        let values = layout.values.iter().zip(&done.versions.picks).map(|(value, picks)| rows.picked(value, picks));
-        let versions = [rows.keys(done.versions.keys.iter().copied())].into_iter().chain(values).collect::<Columns>();
-        rows.versions = versions.context("assemble versions")?;
+        let mut versions = vec![rows.keys(done.versions.keys.iter().copied()).context(ASSEMBLE)?];
+        for (value, picks) in layout.values.iter().zip(&done.versions.picks) {
+            versions.push(match &value.composite {
+                Some(composite) => composite_keys(composite, &versions[1..], picks)?,
+                None => rows.picked(value, picks).context(ASSEMBLE)?,
+            });
+        }
+        rows.versions = versions;
         Ok(rows)
     }
 
@@ -78,7 +108,7 @@ impl<'a> Rows<'a> {
                 own.map(|(column, _)| filter(column, &self.is_current)).chain(names).collect()
             }
         };
-        columns.context("assemble rows")
+        columns.context(ASSEMBLE)
     }
 
     /// The key columns of the rows that a table is to lose, if it has them.
@@ -90,7 +120,7 @@ impl<'a> Rows<'a> {
             }
             _ => [self.keys(self.done.dead_keys.iter().copied())].into_iter().collect(),
         };
-        columns.context("assemble keys")
+        columns.context(ASSEMBLE)
     }
 
     fn keys(&self, keys: impl Iterator<Item = u32>) -> Result<ArrayRef, ArrowError> {

@@ -87,7 +87,13 @@ impl<'a> Source<'a> {
         // Some functions take no untyped null.
         let has_periods = ledger.identity.as_ref().is_some_and(|(silver_type, _)| *silver_type == SilverType::Scd2);
         let plan = planning.plan(&fields.iter().map(loose).collect::<Vec<_>>(), has_periods);
-        let plan = plan.or_else(|problems| planning.plan(&fields, has_periods).or(Err(problems)))?;
+        let plan = match plan.or_else(|problems| planning.plan(&fields, has_periods).or(Err(problems))) {
+            // A list that has always been empty has not shown its columns.
+            Err(_) if mapping.entity != mapping.owner && table.rows() == Some(0) && table.version() == Some(0) => {
+                return Ok(Err(None));
+            }
+            plan => plan?,
+        };
         Ok(Ok(Self { mapping, home, table, plan }))
     }
 
@@ -95,6 +101,7 @@ impl<'a> Source<'a> {
     pub fn position(&self) -> FeedPosition {
         let column = |field: &FieldRef| format!("{} {}", field.name(), type_name(field.data_type()));
         FeedPosition {
+            entity: self.mapping.owner.clone(),
             table: self.table.id().unwrap_or_default().to_owned(),
             columns: self.plan.fields.iter().map(column).collect::<Vec<_>>().join(", "),
             version: self.table.version().unwrap_or(0),
@@ -168,7 +175,8 @@ impl<'a> Planning<'a> {
         let checked = formulas.plan(sql).and_then(|formula| {
             let is_untyped =
                 self.entity.settings.default_datatype == DefaultDatatype::String || formula.columns.is_empty();
-            if !may_fit(&formula.data_type, &arrow_type(wanted), is_untyped) {
+            let is_flag = formula.data_type.is_integer() && wanted == DataType::Boolean && path.len() > 1;
+            if !is_flag && !may_fit(&formula.data_type, &arrow_type(wanted), is_untyped) {
                 let message = format!("`{name}` must be {wanted}, but `{sql}` is {}", type_name(&formula.data_type));
                 let cast =
                     format!("write cast({sql} as {wanted}), with try_cast if a value that does not fit is to be null");

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     key,
-    layout::{Layout, NAMESPACE, Value},
+    layout::{Composite, Layout, NAMESPACE, Value},
     source::Source,
 };
 
@@ -68,13 +68,17 @@ pub fn steps(layout: &Layout, sources: &[Option<Source>], first_unread: impl Fn(
     steps
 }
 
+/// The key of some values, after the `prefix` of any namespace.
+fn key_after(prefix: Option<String>, parts: &[String]) -> String {
+    let spelt = |part: &String| format!("coalesce(strlen({part}::varchar) || ':' || {part}::varchar, '-')");
+    let has_part = list(parts.iter().map(|part| format!("{part} is not null")), " or ");
+    format!("case when {has_part} then md5({}) end", list(prefix.into_iter().chain(parts.iter().map(spelt)), " || "))
+}
+
 fn key_of(attributes: &[String], namespace: Option<&String>) -> String {
-    let spelt = |part: &String| format!("coalesce(strlen({0}::varchar) || ':' || {0}::varchar, '-')", name(part));
-    let prefix = namespace.map(|namespace| text(&key::prefix(Some(namespace))));
-    let has_part = list(attributes.iter().map(|part| format!("{} is not null", name(part))), " or ");
-    format!(
-        "case when {has_part} then md5({}) end",
-        list(prefix.into_iter().chain(attributes.iter().map(spelt)), " || ")
+    key_after(
+        namespace.map(|namespace| text(&key::prefix(Some(namespace)))),
+        &Vec::from_iter(attributes.iter().map(|own| name(own))),
     )
 }
 
@@ -165,11 +169,26 @@ fn surviving(value: &Value, result: impl Fn(usize) -> String) -> String {
         format!("when s{source}.{column} is not null{} then {}", list(beats, ""), result(source))
     };
     let cases = list(value.sources.iter().enumerate().map(case), " ");
-    if cases.is_empty() { format!("null as {column}") } else { format!("case {cases} end as {column}") }
+    if cases.is_empty() { "null".to_owned() } else { format!("(case {cases} end)") }
 }
 
-fn surviving_value(value: &Value) -> String {
-    surviving(value, |source| format!("s{source}.{}", name(value.field.name())))
+fn surviving_value(value: &Value, layout: &Layout) -> String {
+    let Some(Composite { parts, namespaces }) = &value.composite else {
+        return surviving(value, |source| format!("s{source}.{}", name(value.field.name())));
+    };
+    let parts = || parts.iter().map(|&part| &layout.values[part]);
+    let prefixes = parts()
+        .filter(|part| !part.identifies)
+        .chain(parts())
+        .map(|part| surviving(part, |source| text(&key::prefix(namespaces[source].as_deref()))));
+    key_after(
+        Some(format!("coalesce({})", list(prefixes, ", "))),
+        &Vec::from_iter(parts().map(|part| surviving_value(part, layout))),
+    )
+}
+
+fn named(sql: String, value: &Value) -> String {
+    format!("{sql} as {}", name(value.field.name()))
 }
 
 fn is_live(layout: &Layout) -> String {
@@ -195,7 +214,7 @@ select {}, __valid_from, __valid_to
 from (select *, lead(__valid_from) {window} as __valid_to from changes where __differs)
 where __live",
         is_live(layout),
-        list(layout.values.iter().map(surviving_value), ",\n    "),
+        list(layout.values.iter().map(|value| named(surviving_value(value, layout), value)), ",\n    "),
         list(compared.map(|column| format!("({column} is distinct from lag({column}) {window})")), "\n    or "),
         columns(&layout.values, layout),
     )
@@ -203,11 +222,13 @@ where __live",
 
 fn winners(layout: &Layout) -> String {
     let ((with, from), key) = (held(layout), name(layout.key.name()));
-    let names =
-        layout.contested().map(|(_, value)| surviving(value, |source| text(&layout.model.mappings[source].name)));
+    let names = layout
+        .contested()
+        .map(|(_, value)| named(surviving(value, |source| text(&layout.model.mappings[source].name)), value));
     let last = format!(
         "join (select {key}, max(__time) as __time from times group by {key}) l on l.{key} = t.{key} and l.__time = t.__time"
     );
-    let values = list(layout.identifying().map(surviving_value).chain(names), ",\n  ");
+    let values =
+        list(layout.identifying().map(|value| named(surviving_value(value, layout), value)).chain(names), ",\n  ");
     format!("{with}\nselect t.{key},\n  {values}\n{from}\n  {last}\nwhere {}", is_live(layout))
 }

@@ -17,7 +17,7 @@ use chrono_tz::Tz;
 use headwater_engine::{Formula, is_sensitive};
 use headwater_lake::{CHANGE_TYPE, Commit, FeedRows, writer::Target};
 use headwater_rows::{
-    batch, columns, hash, parallel_map,
+    Partitions, batch, columns, hash, keys_of, parallel_map,
     parquet::{GroupPlace, RowSet},
     preprocess::TableShape,
 };
@@ -26,10 +26,9 @@ use headwater_spec::{Context, DataType, Error, Result};
 use crate::{
     key,
     layout::{Layout, VALID_FROM, VALID_TO, field},
-    partitions::{Partitions, keys_of},
     source::Source,
     trail::Movement,
-    typing::coerce,
+    typing::{coerce, without_zero_fraction},
 };
 
 const STAGE: &str = "stage rows";
@@ -59,6 +58,7 @@ pub fn inputs_of(source: usize) -> [usize; 2] {
 }
 
 pub fn versions(source: &Source, first: u64) -> Result<Vec<Version>> {
+    source.table.check_kept(first)?;
     parallel_map(&Vec::from_iter(first..=source.position().version), |&version| {
         let commit = source.table.commit_at(version)?;
         let batch = commit.batch.map(|number| source.home.batch(number)).transpose()?;
@@ -148,8 +148,12 @@ impl Stage<'_> {
             rows = filter_record_batch(&rows, passes.as_boolean()).context(STAGE)?;
         }
         let (count, mut values) = (rows.num_rows(), Vec::new());
-        for ((_, formula), value) in plan.attributes.iter().zip(self.layout.given_by(self.position)) {
-            values.push(self.evaluate(formula, &rows, &value.field, version)?);
+        for ((name, formula), value) in plan.attributes.iter().zip(self.layout.given_by(self.position)) {
+            let own = self.evaluate(formula, &rows, &value.field, version)?;
+            let is_key_part =
+                value.identifies || model.relationships.values().any(|each| each.attributes.contains(name));
+            let is_spelt_decimal = formula.data_type.is_decimal() && own.data_type().is_string();
+            values.push(if is_key_part && is_spelt_decimal { without_zero_fraction(&own) } else { own });
         }
         let keys_from = |names: &[String], namespace: Option<&String>| {
             let position = |name| plan.attributes.iter().position(|(own, _)| own == name);

@@ -1,7 +1,7 @@
 //! Joins what the sources held of one key into its versions.
 
 use crate::{
-    layout::{Layout, Value},
+    layout::{Composite, Layout, Value},
     trail::{Entry, Span},
 };
 
@@ -51,9 +51,30 @@ impl Versions {
                 }
             }
             let mut sum = 0u64;
-            for (value, pick) in layout.values.iter().zip(&mut self.last_picks) {
-                let (winner, hash) = winner(value, &self.held, hashes).unwrap_or(((spans.len(), 0), NULL));
-                (*pick, sum) = (winner, sum.wrapping_add(hash));
+            let none = ((spans.len(), 0), NULL);
+            for (position, value) in layout.values.iter().enumerate() {
+                let (pick, hash) = match &value.composite {
+                    None => winner(value, &self.held, hashes).unwrap_or(none),
+                    Some(Composite { parts, namespaces }) => {
+                        let won = parts
+                            .iter()
+                            .filter(|&&part| !layout.values[part].identifies)
+                            .map(|&part| self.last_picks[part]);
+                        let pick = won
+                            .chain(parts.iter().map(|&part| self.last_picks[part]))
+                            .find(|pick| *pick != none.0)
+                            .unwrap_or(none.0);
+                        (
+                            pick,
+                            namespaces
+                                .iter()
+                                .position(|own| Some(own) == namespaces.get(pick.0))
+                                .map_or(0, |first| first as u64)
+                                << (position % 48),
+                        )
+                    }
+                };
+                (self.last_picks[position], sum) = (pick, sum.wrapping_add(hash));
             }
             let state = self.held.iter().any(Option::is_some).then_some(sum);
             if state == current {

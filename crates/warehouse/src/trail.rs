@@ -3,7 +3,7 @@
 //! An observation holds from its business time until a later one does. Several silver rows may give one key, so the
 //! rows behind each observation are counted, and the key is deleted only when the last of them has gone.
 
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 const NEVER: i64 = i64::MAX;
 
@@ -80,6 +80,8 @@ pub struct Trail {
     observations: Vec<Observation>,
     live_rows: i64,
     last_seen: Option<i64>,
+    /// The first and the last business time since the key was last deleted.
+    first_valid: Option<i64>,
     last_valid: Option<i64>,
     /// The hash, time and position of the live ones before `indexed`. It is made when a row is first removed.
     live: BTreeSet<(u64, i64, usize)>,
@@ -88,6 +90,30 @@ pub struct Trail {
 
 fn after(time: Option<i64>) -> i64 {
     time.map_or(i64::MIN, |time| time.saturating_add(1))
+}
+
+/// Takes out each row that leaves and arrives with the same values and no time. Only columns that are not mapped have
+/// changed, which must not make it the latest. The others keep their order.
+fn without_repeats(events: &mut [Event], hash: impl Fn(&Event) -> u64) -> &[Event] {
+    let is_untimed = |event: &Event, movement| event.valid_from.is_none() && event.movement == movement;
+    if !events.iter().any(|event| is_untimed(event, Movement::Leaves)) {
+        return events;
+    }
+    let hashes = |movement| events.iter().filter(move |event| is_untimed(event, movement)).map(&hash);
+    let mut counts: BTreeMap<u64, [usize; 2]> = BTreeMap::new();
+    hashes(Movement::Leaves).for_each(|hash| counts.entry(hash).or_default()[0] += 1);
+    hashes(Movement::Arrives).for_each(|hash| counts.entry(hash).or_default()[1] += 1);
+    counts.values_mut().for_each(|both| *both = [both[0].min(both[1]); 2]);
+    let mut kept = 0;
+    for position in 0..events.len() {
+        let event = events[position];
+        let pairs = counts.get_mut(&hash(&event)).filter(|_| event.valid_from.is_none());
+        match pairs.map(|both| &mut both[usize::from(event.movement != Movement::Leaves)]) {
+            Some(left @ 1..) => *left -= 1,
+            _ => (events[kept], kept) = (event, kept + 1),
+        }
+    }
+    &events[..kept]
 }
 
 impl Trail {
@@ -112,7 +138,13 @@ impl Trail {
             (self.indexed, self.live_rows) = (self.observations.len(), 0);
             self.live.clear();
         }
-        self.last_valid = self.last_valid.max(Some(entry.valid_from));
+        (self.first_valid, self.last_valid) = match entry.change {
+            Change::Delete => (None, Some(entry.valid_from)),
+            _ => (
+                Some(self.first_valid.map_or(entry.valid_from, |first| first.min(entry.valid_from))),
+                self.last_valid.max(Some(entry.valid_from)),
+            ),
+        };
         self.live_rows += entry.rows;
         self.observations.push(Observation { entry, removed_at: NEVER });
     }
@@ -133,6 +165,7 @@ impl Trail {
             let tie = |event: &Event| (event.movement, rank(event.row), hash(event));
             place(a).cmp(&place(b)).then_with(|| tie(a).cmp(&tie(b)))
         });
+        let events = without_repeats(events, hash);
         let (leaving, arriving) = events.split_at(events.partition_point(|event| event.movement == Movement::Leaves));
         let (first, seen_at) = (*events.first()?, slot.max(after(self.last_seen)));
         let entry = Entry {
@@ -161,7 +194,12 @@ impl Trail {
             );
         }
         if is_held && is_whole && arriving.iter().all(|event| event.movement == Movement::Passed) {
-            let time = seen_at.max(after(self.last_valid));
+            // A key that had not yet begun at the slot keeps its versions all the same.
+            let time = if self.first_valid.is_some_and(|first| first < seen_at) {
+                seen_at
+            } else {
+                seen_at.max(after(self.last_valid))
+            };
             self.add(Entry { change: Change::Delete, valid_from: time, seen_at: time, ..entry }, out);
         }
         tie
@@ -200,6 +238,13 @@ impl Trail {
             out.push(removal);
             self.apply(removal);
         }
+    }
+
+    /// Whether the source's row has been replaced by an older one, so that core does not show what silver now holds.
+    pub fn is_behind(&self) -> bool {
+        self.observations
+            .last()
+            .is_some_and(|last| last.entry.change == Change::Replace && Some(last.entry.valid_from) < self.last_valid)
     }
 
     /// Every time at which what holds could change, or before some of the entries came could have.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray},
+    array::{Array, ArrayRef, AsArray, StringArray},
     compute::cast,
     datatypes::{DataType, Field, Float64Type, TimeUnit, TimestampMicrosecondType},
     util::display::array_value_to_string,
@@ -48,6 +48,7 @@ pub fn coerce(values: &ArrayRef, field: &Field, zone: Tz) -> Result<ArrayRef> {
         lost.map_or(Ok(converted), |row| Err(unfit(row)))
     };
     match (from, to) {
+        (DataType::Float64, DataType::Utf8) => Ok(without_zero_fraction(&convert(values, field)?)),
         _ if from == to || from.is_null() || to.is_string() => convert(values, field),
         // A cast from text would round a fraction or drop a time of day, so the text is first read as it is.
         (DataType::Utf8, DataType::Decimal128(..)) => coerce(&to_type(&DataType::Decimal256(76, 38))?, field, zone),
@@ -71,6 +72,18 @@ pub fn coerce(values: &ArrayRef, field: &Field, zone: Tz) -> Result<ArrayRef> {
         }
         _ => convert(values, field),
     }
+}
+
+/// A column of whole numbers is widened when one has a fraction. As text, and so as keys, the others must not change.
+pub fn without_zero_fraction(numbers: &ArrayRef) -> ArrayRef {
+    let whole = |text: &'_ str| {
+        text.split_once('.')
+            .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+            .map_or(text.len(), |(whole, _)| whole.len())
+    };
+    Arc::new(
+        numbers.as_string::<i32>().iter().map(|text| text.map(|text| &text[..whole(text)])).collect::<StringArray>(),
+    )
 }
 
 fn shift(

@@ -50,8 +50,8 @@ fn step(project: &Project, command: &str, body: &str) -> Result<(), String> {
     match verb {
         "entity" => project.set_entity(body),
         "write" => project.write(&path, unescape(body)),
-        "append" => project.write(&path, [fs::read(project.path(&path)).unwrap(), unescape(body)].concat()),
-        "remove" => fs::remove_file(project.path(&path)).or_else(|_| fs::remove_dir_all(project.path(&path))).unwrap(),
+        "append" => project.write(&path, [project.read(&path), unescape(body)].concat()),
+        "remove" => project.remove(&path),
         "show" => {
             return compare(&fs::read_to_string(project.path(rest)).map_err(|cause| cause.to_string())?, body, true);
         }
@@ -164,6 +164,7 @@ scripts!(
     silver,
     sql,
     types,
+    upkeep,
     workflows,
     xml
 );

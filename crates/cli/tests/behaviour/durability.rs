@@ -1,6 +1,6 @@
 //! Kills, races and damage.
 
-use std::{fs, time::Instant};
+use std::time::Instant;
 
 use crate::project::Project;
 
@@ -54,9 +54,7 @@ fn a_batch_whose_manifest_exists_is_rolled_forward() {
     }
     let complete = tables(&project);
     for zones in [&["silver"][..], &["bronze"], &["bronze", "silver"]] {
-        zones.iter().for_each(|zone| {
-            fs::remove_file(project.path(&format!("lake/{zone}/e/_delta_log/{:020}.json", 1))).unwrap()
-        });
+        zones.iter().for_each(|zone| project.remove(&format!("lake/{zone}/e/_delta_log/{:020}.json", 1)));
         assert_ne!(tables(&project), complete);
         assert!(project.succeed(&["run", "--at", "2026-01-02"]).contains("nothing to do"));
         assert_eq!(tables(&project), complete);
@@ -78,7 +76,7 @@ fn a_damaged_index_is_built_again() {
     deliver(&project, 1);
     project.run();
     for file in project.files("lake/system/entities/e/state/index") {
-        let mut bytes = fs::read(project.path(&file)).unwrap();
+        let mut bytes = project.read(&file);
         bytes[20] ^= 1;
         project.write(&file, bytes);
     }
@@ -106,15 +104,65 @@ fn a_dry_run_leaves_every_byte_of_the_lake_alone() {
     let project = Project::new("{keys: [id]}");
     deliver(&project, 1);
     project.succeed(&["run", "--dry-run"]);
-    assert!(!project.path("lake").exists());
+    assert!(project.files("lake").is_empty());
     project.run();
     deliver(&project, 2);
-    let contents = || {
-        project.files("lake").into_iter().map(|file| (fs::read(project.path(&file)).unwrap(), file)).collect::<Vec<_>>()
-    };
+    let contents = || project.files("lake").into_iter().map(|file| (project.read(&file), file)).collect::<Vec<_>>();
     let before = contents();
     let counts = |output: String| output.split(" rejected").next().unwrap().to_owned();
     let predicted = counts(project.succeed(&["run", "--dry-run"]));
     assert!(contents() == before);
     assert_eq!(counts(project.succeed(&["run"])), predicted);
+}
+
+#[test]
+fn writers_that_race_with_their_own_slots_lose_and_double_nothing() {
+    let project = Project::new("{silver_type: append}");
+    project.write(
+        "headwater.yaml",
+        "name: t
+sources: [{name: in, type: staging}]
+entities: [{name: e, source: {name: in, config: {path: '[__SCHEDULEDTIME_AS_DATE__]'}}, settings: {silver_type: append}}]
+models: [{name: m, business_key: id, attributes: {id: integer}, mappings: [{entity: e, attributes: {id: id}}]}]
+pipelines: [{name: p, source: {type: file, path: one.csv}, sink: {type: table, table: gold.g, mode: append}}]",
+    );
+    project.write("one.csv", "id\n1\n");
+    (1..=4).for_each(|day| project.write(&format!("staging/2026-01-0{day}/a.csv"), format!("id\n{day}\n")));
+    let start = |day| project.command(&["run", "--at", &format!("2026-01-0{day}")]).spawn().unwrap();
+    for child in [1, 2, 3, 4, 1, 2].map(start) {
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    for table in ["bronze.e", "silver.e", "core.m"] {
+        assert_eq!(project.rows(&format!("select id from {table} order by id")), ["1", "2", "3", "4"]);
+    }
+    assert_eq!(project.rows("select count(*) from gold.g"), ["4"]);
+}
+
+#[test]
+fn a_lake_of_a_newer_format_is_refused_by_name() {
+    let project = Project::new("{keys: [id]}");
+    deliver(&project, 1);
+    project.run();
+    project.write("lake/system/format.json", r#"{"format": 2}"#);
+    for command in [&["run"][..], &["status"], &["maintain"], &["rebuild", "e"], &["sql", "from e"]] {
+        project.fail(command, "the lake has format 2");
+    }
+}
+
+#[test]
+fn a_batch_whose_hashes_do_not_fit_in_memory_gives_the_same_tables() {
+    let feed_within = |limit: &str| {
+        let project = Project::new("{keys: [id], valid_from: value}");
+        for day in 0..2 {
+            let value = |id: u32| id % 1000 + u32::from(id % 50 == 0) * day;
+            let rows: String = (day * 100..700_000 + day * 50).map(|id| format!("{id},{}\n", value(id))).collect();
+            project.write("staging/e/all.csv", format!("id,value\n500,0\n{rows}777,2000\n"));
+            project.succeed(&["run", "--memory-limit", limit]);
+        }
+        tables(&project)
+    };
+    let spilled = feed_within("200MB");
+    assert!(spilled.iter().any(|row| row.starts_with("update_postimage,13998,")), "{spilled:?}");
+    assert_eq!(spilled, feed_within("2GB"));
 }

@@ -3,6 +3,7 @@
 
 mod cases;
 mod durability;
+mod failure_points;
 mod large;
 mod model;
 mod project;

@@ -2,12 +2,19 @@ use std::{
     fs,
     path::PathBuf,
     process::{Command, Stdio},
+    sync::LazyLock,
 };
 
+use headwater_store as store;
 use serde_json::Value;
 
-/// A project in a folder of its own.
+/// A project in a folder of its own. Its lake is there too, or under the URL in `HEADWATER_TEST_STORE`.
 pub struct Project(tempfile::TempDir);
+
+static STORE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let url = std::env::var("HEADWATER_TEST_STORE").ok()?;
+    Some(store::connect(&url, [], &Default::default()).unwrap())
+});
 
 pub struct Output {
     pub code: i32,
@@ -38,22 +45,46 @@ impl Project {
         }
     }
 
+    fn root_of(&self, name: &str) -> PathBuf {
+        let store = STORE.as_ref().filter(|_| name == "lake" || name.starts_with("lake/"));
+        store.map_or(self.0.path().to_owned(), |store| {
+            store.join(format!("p{}", self.0.path().file_name().unwrap().display()))
+        })
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.root_of(name).join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        if store::is_remote(&self.path(name)) {
+            return store::write(&self.path(name), content.as_ref().to_vec()).unwrap();
+        }
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        store::read(&self.path(name)).unwrap().unwrap().into()
+    }
+
+    pub fn remove(&self, name: &str) {
+        assert!(store::has_file(&self.path(name)).unwrap() || store::has_folder(&self.path(name)).unwrap(), "{name}");
+        store::remove(&self.path(name)).unwrap();
+    }
+
     /// The files under a folder, relative to the project, sorted.
     pub fn files(&self, folder: &str) -> Vec<String> {
-        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_file())
-            .map(|entry| entry.path().strip_prefix(self.0.path()).unwrap().display().to_string())
-            .collect()
+        let files = store::walk(&self.path(folder)).unwrap();
+        files.iter().map(|file| file.path.strip_prefix(self.root_of(folder)).unwrap().display().to_string()).collect()
+    }
+
+    /// Another project with the same files.
+    pub fn copy(&self) -> Self {
+        let copy = Self::empty();
+        let own = self.files("").into_iter().filter(|name| !name.starts_with("lake/"));
+        own.chain(self.files("lake")).for_each(|name| copy.write(&name, self.read(&name)));
+        copy
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -62,6 +93,7 @@ impl Project {
             .args(arguments)
             .current_dir(self.0.path())
             .env_remove("HEADWATER_KEY")
+            .env("HEADWATER_LAKE", self.path("lake"))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         command

@@ -26,12 +26,16 @@ models:
   - name: m
     business_key: [k]
     attributes: {k: integer, a: string, b: {type: string, prefer: [many, log]}, c: {type: string, prefer: latest}}
-    relationships: {r: {model: other, attributes: [b]}}
+    relationships: {r: {model: other, attributes: [b]}, pair: {model: pair, attributes: [a, b], namespace: n}}
     mappings:
       - {entity: plain, attributes: {k: k, a: a, b: b, c: c}}
       - {entity: timed, valid_from: at, attributes: {k: k, a: a, b: b, c: c}}
       - {entity: log, valid_from: at, attributes: {k: k, a: a, b: b, c: c}}
       - {entity: many, where: k > 0, attributes: {k: k, a: a, b: b, c: c}}
+  - name: pair
+    business_key: [a, b]
+    attributes: {a: string, b: string}
+    mappings: [{entity: log, namespace: n, where: a <> b, attributes: {a: a, b: b}}]
   - name: other
     business_key: [b]
     attributes: {b: string}
@@ -89,11 +93,13 @@ fn invent(random: &mut Rng) -> Days {
                 _ => drop(sources[3].insert(id, new)),
             }
         }
-        // A delivery that repeats a row does not change it.
-        for (source, before) in sources.iter_mut().zip(days.last().into_iter().flatten()).take(2) {
+        // A delivery that repeats what is mapped of a row does not change it.
+        for (position, (source, before)) in
+            sources.iter_mut().zip(days.last().into_iter().flatten()).take(2).enumerate()
+        {
             for (row, old) in source.iter_mut().filter_map(|(id, row)| Some((row, before.get(id)?))) {
-                if (&row.values, row.at) == (&old.values, old.at) {
-                    *row = old.clone();
+                if row.values == old.values && (row.at == old.at || SOURCES[position] == "plain") {
+                    row.day = old.day;
                 }
             }
         }

@@ -12,6 +12,7 @@ use datafusion::{
     common::{Result, exec_datafusion_err, exec_err, plan_err},
     logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility},
 };
+use serde_json::Value;
 use sha2::Digest;
 
 use crate::session::external;
@@ -27,7 +28,8 @@ pub static MULTIPLY: Kernel = Kernel::new("*", &[WHOLE, WHOLE], WHOLE, |sides| O
 /// Takes the algorithm, the separator, and the parts as text.
 pub static HASH_KEY: Kernel = Kernel::new("__hash_key", &[], TEXT, hash_key);
 
-static NAMED: [Kernel; 5] = [
+static NAMED: [Kernel; 6] = [
+    Kernel::new("__json_part", &[TEXT, TEXT, DataType::Boolean], TEXT, json_part),
     Kernel::new("__spell", &[], TEXT, |values| spell(&values[0])),
     Kernel::new("__regexp_group", &[TEXT, TEXT, WHOLE], TEXT, regexp_group),
     Kernel::new("strptime", &[TEXT, TEXT], MOMENT, |values| strptime(values, true)),
@@ -192,6 +194,35 @@ fn regexp_group(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         );
     }
     Ok(Arc::new(found.finish()))
+}
+
+/// The part of a JSON text at a path such as `$.items[0].sku`, a key or a position; as JSON, or if so flagged as text.
+fn json_part(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    let part = |((text, path), as_text): ((Option<&str>, Option<&str>), Option<bool>)| {
+        let Some((text, path)) = text.zip(path) else { return Ok(None) };
+        let whole: Value =
+            serde_json::from_str(text).map_err(|cause| exec_datafusion_err!("the text is not JSON: {cause}"))?;
+        let steps: Vec<&str> = match path.strip_prefix('$') {
+            Some(rest) if rest.contains(['*', '#', '-']) && !rest.contains('"') => {
+                return exec_err!("the path {path} may only name keys and positions");
+            }
+            Some(rest) => {
+                rest.split(['.', '[', ']']).filter(|step| !step.is_empty()).map(|step| step.trim_matches('"')).collect()
+            }
+            None => vec![path],
+        };
+        let found = steps
+            .into_iter()
+            .try_fold(&whole, |value, step| value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?)));
+        Ok(match (found, as_text) {
+            (Some(Value::Null), Some(true)) => None,
+            (Some(Value::String(text)), Some(true)) => Some(text.clone()),
+            _ => found.map(Value::to_string),
+        })
+    };
+    let rows =
+        arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>()).zip(arguments[2].as_boolean());
+    Ok(Arc::new(rows.map(part).collect::<Result<StringArray>>()?))
 }
 
 /// What the format leaves out of a time is its start. A time with an offset is given in UTC.

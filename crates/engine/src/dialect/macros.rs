@@ -23,8 +23,11 @@ use crate::session::{external, plain_builder};
 
 /// These prepare a value for a cast.
 pub const FOR_INTEGER: &str = "__for_integer";
+pub const FOR_DATE: &str = "__for_date";
 pub const FOR_TEXT: &str = "__for_text";
 pub const FOR_TIMESTAMP: &str = "__for_timestamp";
+/// Types a null for a function of dates.
+pub const MOMENT: &str = "__moment";
 /// A sum of integers is taken in 128 bits, since the engine's own wraps around.
 pub const TERM: &str = "__term";
 pub const TOTAL: &str = "__total";
@@ -59,8 +62,7 @@ const FIXED: &[(&[&str], usize, &str)] = &[
         "CAST(date_trunc('month', CAST(a AS TIMESTAMP(6))) + INTERVAL '1 month' - INTERVAL '1 day' AS DATE)",
     ),
     (&["date_add"], 2, "a + b"),
-    (&["strftime"], 2, "to_char(CAST(a AS TIMESTAMP(6)), replace(b, '%f', '%6f'))"),
-    (&["len"], 1, "CAST(length(a) AS BIGINT)"),
+    (&["strftime"], 2, "to_char(CAST(a AS TIMESTAMP(6)), replace(replace(b, '%f', '%6f'), '%g', '%3f'))"),
     (&["strlen"], 1, "CAST(octet_length(a) AS BIGINT)"),
     (&["lcase"], 1, "lower(a)"),
     (&["ucase"], 1, "upper(a)"),
@@ -72,6 +74,8 @@ const FIXED: &[(&[&str], usize, &str)] = &[
     (&["regexp_full_match"], 2, "regexp_like(a, '^(?:' || b || ')$')"),
     (&["regexp_extract"], 2, "__regexp_group(a, b, 0)"),
     (&["regexp_extract"], 3, "__regexp_group(a, b, c)"),
+    (&["json_extract"], 2, "__json_part(a, b, false)"),
+    (&["json_extract_string", "json_value"], 2, "__json_part(a, b, true)"),
     (&["sha256"], 1, "encode(sha256(a), 'hex')"),
     (&["sign"], 1, "CAST(signum(a) AS BIGINT)"),
     (&["ceiling"], 1, "ceil(a)"),
@@ -86,6 +90,17 @@ const CHOSEN: &[(&[&str], Choose)] = &[
             [text] if text.is_string() => "btrim(a)".into(),
             _ => "a".into(),
         })
+    }),
+    (&[FOR_DATE], |types, _| (!types[0].is_numeric()).then(|| "a".into())),
+    (&[MOMENT], |types, _| Some(if types[0].is_null() { "CAST(a AS TIMESTAMP(6))" } else { "a" }.into())),
+    (&["len"], |types, _| match types {
+        [list] if list.is_nested() => Some("CAST(array_length(a) AS BIGINT)".into()),
+        [_] => Some("CAST(character_length(a) AS BIGINT)".into()),
+        _ => None,
+    }),
+    (&["__substring"], |types, _| {
+        let start = "CASE WHEN b < 0 THEN character_length(a) + b + 1 ELSE b END";
+        Some(if types.len() == 3 { format!("substr(a, {start}, c)") } else { format!("substr(a, {start})") })
     }),
     (&[FOR_TEXT], |types, _| {
         let is_respelt = types[0].is_floating() || types[0].is_nested() || matches!(types[0], DataType::Timestamp(..));
@@ -152,6 +167,7 @@ pub fn convert(value: Expr, target: DataType) -> Expr {
     match target {
         DataType::Utf8 => as_text(value),
         DataType::Timestamp(..) => cast(call(FOR_TIMESTAMP, value), target),
+        DataType::Date32 => cast(call(FOR_DATE, value), target),
         _ if target.is_integer() => cast(call(FOR_INTEGER, value), target),
         _ => cast(value, target),
     }
@@ -172,10 +188,18 @@ impl Macro {
         let fixed = FIXED.iter().find(|(names, count, _)| names.contains(&self.0) && *count == types.len());
         let chosen = || CHOSEN.iter().find(|(names, _)| names.contains(&self.0))?.1(&types, text);
         let refused = || {
+            if self.0 == FOR_DATE {
+                return external(
+                    Error::definition("a number cannot be cast to a date")
+                        .remedy("write for example strptime(n::varchar, '%Y%m%d')::date"),
+                );
+            }
             let types: Vec<String> = types.iter().map(type_name).collect();
             external(Error::definition(format!("{} does not take these arguments: {}", self.0, types.join(", "))))
         };
         let sql = fixed.map(|(.., sql)| (*sql).to_owned()).or_else(chosen).ok_or_else(refused)?;
+        let is_untyped_date = sql.contains("date_part") && types.first().is_some_and(DataType::is_null);
+        let sql = if is_untyped_date { sql.replace(", a)", ", CAST(a AS DATE))") } else { sql };
         if sql == "a" {
             return Ok(arguments[0].clone());
         }

@@ -10,8 +10,9 @@ use datafusion::{
     execution::SessionStateBuilder,
     sql::sqlparser::{
         ast::{
-            DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TimezoneInfo,
-            Value, VisitMut, visit_expressions_mut,
+            BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+            ObjectName, Select, SelectFlavor, SelectItem, TimezoneInfo, Value, VisitMut, VisitorMut,
+            visit_expressions_mut,
         },
         dialect::GenericDialect,
         parser::Parser,
@@ -82,14 +83,42 @@ fn wrap(expression: &mut Expr, function: &str) {
     *expression = fill(&format!("{function}($1)"), std::slice::from_ref(expression));
 }
 
+/// `from t` means `select * from t`.
+struct AllColumns;
+
+impl VisitorMut for AllColumns {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 /// Rewrites what the engine lacks, or would do differently.
 pub fn translate(node: &mut impl VisitMut) {
+    _ = node.visit(&mut AllColumns);
     _ = visit_expressions_mut(node, |expression| {
         match expression {
             Expr::Function(function) => {
                 if let Some(replacement) = call(function) {
                     *expression = replacement;
                 }
+            }
+            // A negative start counts from the end.
+            Expr::Substring { expr, substring_from: Some(start), substring_for: length, .. }
+                if !matches!(**start, Expr::Value(_)) =>
+            {
+                let parts: Vec<Expr> =
+                    [&*expr, &*start].into_iter().chain(&*length).map(|part| (**part).clone()).collect();
+                *expression =
+                    fill(if parts.len() == 3 { "__substring($1, $2, $3)" } else { "__substring($1, $2)" }, &parts);
+            }
+            Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
+                let function = if *op == BinaryOperator::Arrow { "json_extract" } else { "json_extract_string" };
+                *expression = fill(&format!("{function}($1, $2)"), &[(**left).clone(), (**right).clone()]);
             }
             Expr::Cast { expr, data_type, .. } => cast(expr, data_type),
             _ => {}
@@ -102,6 +131,7 @@ fn cast(value: &mut Expr, target: &mut DataType) {
     let name = target.to_string().to_lowercase();
     let preparation = match name.split(['(', ' ']).next().unwrap_or("") {
         "tinyint" | "smallint" | "int" | "integer" | "bigint" | "int2" | "int4" | "int8" => macros::FOR_INTEGER,
+        "date" => macros::FOR_DATE,
         "varchar" | "text" | "string" | "char" => macros::FOR_TEXT,
         "timestamp" | "timestamptz" | "datetime" => {
             let has_zone = name.contains("tz") || name.contains("with time");
@@ -131,6 +161,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("first", "first_value"),
     ("last", "last_value"),
     ("list", "array_agg"),
+    ("length", "len"),
     ("std", "stddev"),
     ("variance", "var"),
     ("group_concat", "string_agg"),
@@ -153,6 +184,12 @@ fn call(function: &mut Function) -> Option<Expr> {
         return Some(fill(template, &arguments.iter().map(|argument| (**argument).clone()).collect::<Vec<_>>()));
     }
     let name = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map_or(&*name, |(_, own)| own);
+    match (name, &mut arguments[..]) {
+        ("date_trunc" | "date_part", [_, moment]) => wrap(moment, macros::MOMENT),
+        // Groups are written \\1, so a dollar is just that.
+        ("regexp_replace", [_, _, with, ..]) => **with = fill("replace($1, '$', '$$')", std::slice::from_ref(with)),
+        _ => {}
+    }
     match (name, arguments.first_mut()) {
         ("sum", Some(term)) => wrap(term, macros::TERM),
         ("avg" | "mean" | "median" | "stddev" | "var" | "quantile_cont", Some(term)) => wrap(term, macros::FRACTIONAL),

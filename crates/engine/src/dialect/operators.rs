@@ -66,6 +66,17 @@ impl ExprPlanner for Operators {
                     Error::definition(format!("`{}` is text, and is compared with a number", text.human_display()));
                 return Err(external(problem.remedy("put the number in quotes, or cast the text")));
             }
+            Eq | NotEq | Lt | LtEq | Gt | GtEq
+                if (left_type.is_temporal() && right_type.is_numeric())
+                    || (right_type.is_temporal() && left_type.is_numeric()) =>
+            {
+                let moment = if left_type.is_temporal() { left } else { right };
+                let problem = Error::definition(format!(
+                    "`{}` is a date or a time, and is compared with a number",
+                    moment.human_display()
+                ));
+                return Err(external(problem.remedy("write the date like '2024-01-02', or compare its year()")));
+            }
             op => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
         };
         Ok(PlannerResult::Planned(planned))

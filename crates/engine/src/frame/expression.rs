@@ -32,6 +32,7 @@ fn respell(sql: &str) -> String {
         return sql.to_owned();
     }
     let replace = |part: &Captures| match (part.get(1), part.get(2)) {
+        (Some(day), _) if day.len() == 10 => format!("DATE '{}'", day.as_str()),
         (Some(time), _) if time.len() == 16 => format!("'{}:00'", time.as_str()),
         (Some(time), _) => format!("'{}'", time.as_str()),
         (_, Some(_)) => "^".to_owned(),
@@ -155,8 +156,9 @@ impl Resolver<'_> {
     fn unknown(&self, name: &str) -> Error {
         let columns = names::suggest(name, self.frame.names());
         let stop = if columns.ends_with('?') { "" } else { "." };
-        Error::definition(format!("there is no column `{name}`"))
-            .remedy(format!("{columns}{stop} If it is text, put it in quotes: '{name}'"))
+        Error::definition(format!("there is no column `{name}`")).remedy(format!(
+            "{columns}{stop} If it is text, put it in quotes: '{name}', or if it is all of a YAML value \"'{name}'\""
+        ))
     }
 
     /// An operation on no column, with double quotes in it, is more likely a misspelt column than a constant.

@@ -135,6 +135,11 @@ impl Splitter for JsonFile<'_> {
         Ok(run.map(|run| Box::new(JsonChunk { run, framing, file: self.file.clone() }) as _))
     }
 
+    fn lines(&self) -> Option<crate::Lines> {
+        let lines = crate::Lines { delimiter: None, end: "\n", has_sql_times: false };
+        (self.framing == Some(Framing::Lines) && self.stream.is_utf8()).then_some(lines)
+    }
+
     fn text_length(&self) -> Option<u64> {
         Some(self.stream.offset())
     }

@@ -37,7 +37,7 @@ use crate::{
 
 pub struct Layout {
     pub(crate) rules: Rules,
-    pub(crate) read: ReadOptions,
+    pub read: ReadOptions,
     pub(crate) zone: Tz,
     pub(crate) memory: Memory,
     written: Option<Written>,

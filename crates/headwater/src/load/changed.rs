@@ -7,7 +7,6 @@ use arrow::{
 };
 use headwater_rows::{StoredHashes, parquet::HeldRows, preprocess::PreparedTable};
 
-const MAX_BYTES: usize = 48 << 20;
 /// Where more than one row in this many has changed, decoding them wastes little.
 const MIN_ROWS_PER_CHANGE: usize = 8;
 
@@ -26,13 +25,13 @@ impl ChangedRows {
             && let Ok(batch) = take_record_batch(&piece.batch, &rows)
         {
             let bytes = batch.get_array_memory_size();
-            self.extend(Self { rows: rows.values().to_vec(), batches: vec![batch], bytes }, first_row);
+            self.extend(Self { rows: rows.values().to_vec(), batches: vec![batch], bytes }, first_row, usize::MAX);
         }
     }
 
-    pub fn extend(&mut self, more: Self, first_row: usize) {
+    pub fn extend(&mut self, more: Self, first_row: usize, most_bytes: usize) {
         let is_alike = self.batches.first().zip(more.batches.first()).is_none_or(|(a, b)| a.schema() == b.schema());
-        if is_alike && self.bytes + more.bytes <= MAX_BYTES {
+        if is_alike && self.bytes + more.bytes <= most_bytes {
             self.rows.extend(more.rows.iter().map(|row| row + first_row as u32));
             self.batches.extend(more.batches);
             self.bytes += more.bytes;

@@ -8,7 +8,7 @@ use headwater_lake::{
     writer::{Appender, KeySet},
 };
 use headwater_rows::{
-    StoredHashes,
+    Prints, StoredHashes,
     parquet::{Group, GroupEncoder},
     preprocess::{Fingerprints, Prepared, Record},
 };
@@ -18,21 +18,9 @@ use super::{bronze::Provenance, changed::ChangedRows};
 
 /// The rows of one table, without their values.
 #[derive(Default)]
-pub struct Tally {
+pub struct Tally<P = Prints> {
     pub rows: usize,
-    pub fingerprints: Fingerprints,
-}
-
-impl Tally {
-    /// Adds rows whose parents start at `first_parent`.
-    fn extend(&mut self, rows: usize, more: &Fingerprints, first_parent: usize) {
-        let own = &mut self.fingerprints;
-        own.keys.extend(&more.keys);
-        own.hashes.extend(&more.hashes);
-        own.identities.extend(&more.identities);
-        own.parent_rows.extend(more.parent_rows.iter().map(|row| row + first_parent as u32));
-        self.rows += rows;
-    }
+    pub prints: P,
 }
 
 /// The rows that were set aside.
@@ -59,7 +47,7 @@ pub struct EncodedChunk<'a> {
     provenance: Provenance<'a>,
     /// Encrypts rejected records, if the entity has private fields.
     key: Option<&'a Key>,
-    tables: BTreeMap<usize, (Arc<TableInfo>, Tally, Groups)>,
+    tables: BTreeMap<usize, (Arc<TableInfo>, Tally<Fingerprints>, Groups)>,
     quarantine: Groups,
     rejects: Rejects,
     lines: Vec<LineRun>,
@@ -118,7 +106,8 @@ impl<'a> EncodedChunk<'a> {
                 .tables
                 .entry(part.table.id)
                 .or_insert_with(|| (part.table.clone(), Tally::default(), Groups::default()));
-            tally.extend(part.batch.num_rows(), &part.fingerprints, first_parent);
+            tally.rows += part.batch.num_rows();
+            tally.prints.extend(&part.fingerprints, first_parent);
             groups.write(&self.provenance.with_checksums(part.batch, &part.fingerprints.hashes)?)?;
         }
         if let Some(first) = piece.rejected.first() {
@@ -182,17 +171,17 @@ impl<'a> EncodedBatch<'a> {
     pub fn add(&mut self, chunk: EncodedChunk, expected_chunks: usize) -> Result<()> {
         let first_row = self.rows_of(0);
         self.lines.extend(chunk.lines.iter().map(|run| LineRun { row: run.row + first_row, ..*run }));
-        self.changed.extend(chunk.changed, first_row);
+        self.changed.extend(chunk.changed, first_row, self.attempt.home.lake.hash_bytes());
         let starts_file = std::mem::replace(&mut self.last_file, chunk.file) != chunk.file;
         for (id, (table, more, groups)) in chunk.tables.into_iter().rev() {
             let first_parent = table.parent.as_ref().map_or(0, |parent| self.rows_of(parent.id));
             let (tally, bronze) = self.tables.entry(id).or_insert_with(|| {
-                let mut tally = Tally::default();
-                let expected = more.fingerprints.keys.len() * expected_chunks * 9 / 8;
-                tally.fingerprints.keys.try_reserve(expected).and(tally.fingerprints.hashes.try_reserve(expected)).ok();
+                let mut tally = Tally { rows: 0, prints: Prints::within(self.attempt.home.lake.hash_bytes()) };
+                tally.prints.expect(more.prints.keys.len() * expected_chunks * 9 / 8);
                 (tally, Appender::new(self.attempt, self.zone, &self.attempt.home.table_name(&table.suffix)))
             });
-            tally.extend(more.rows, &more.fingerprints, first_parent);
+            tally.rows += more.rows;
+            tally.prints.extend(&more.prints, first_parent)?;
             if starts_file && self.keeps_files_apart {
                 bronze.end_file()?;
             }

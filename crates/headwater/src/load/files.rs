@@ -59,7 +59,11 @@ impl Delivered {
                 return Err(Error::system("the file was not archived").in_file(&self.record.path));
             }
             (Origin::Bronze(path), _) => {
-                (Box::new(io::empty()), Some(File::open(path).context(format_args!("open {}", path.display()))?))
+                let failed = format!("open {}", path.display());
+                match headwater_store::is_remote(path) {
+                    true => (headwater_store::open(path).context(failed)?, None),
+                    false => (Box::new(io::empty()), Some(File::open(path).context(failed)?)),
+                }
             }
         };
         let copy = match (&self.origin, shelf) {
@@ -80,13 +84,21 @@ impl Delivered {
                 archived: passed.archived,
                 ..self.record.clone()
             }),
-            (Origin::Archive, Some(archived)) if passed.checksum != self.record.checksum => {
+            (Origin::Archive, Some(archived))
+                if passed.checksum
+                    != *archived.erased.as_ref().map_or(&self.record.checksum, |erased| &erased.checksum) =>
+            {
                 Err(Error::system("the archived file does not match the checksum in its manifest")
                     .in_file(&archived.path)
                     .remedy("restore it from a backup; the tables are as they were"))
             }
             _ => Ok(self.record.clone()),
         }
+    }
+
+    pub fn resume_at(&self) -> u64 {
+        let erased = self.record.archived.as_ref().and_then(|archived| archived.erased.as_ref());
+        erased.map_or(self.record.resume_at, |erased| erased.resume_at)
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
@@ -154,7 +166,7 @@ impl Chunks for FileChunks<'_> {
                         bytes: Box::new(Lent { tee: tee.clone(), bytes_read: self.bytes_read }),
                         size: file.record.size,
                         file: seekable,
-                        resume_at: file.record.resume_at,
+                        resume_at: file.resume_at(),
                         chunk_bytes: self.chunk_bytes,
                     };
                     unopened.insert((Reader::open(input, index, layout)?, tee))

@@ -5,6 +5,7 @@ mod changed;
 mod database;
 mod delta;
 mod encoded;
+mod erase;
 mod extract;
 mod files;
 mod pass;
@@ -33,6 +34,7 @@ use self::{
     tables::Tables,
 };
 pub use self::{
+    erase::{Eraser, Erasure},
     extract::extract_name,
     files::{Delivered, Origin},
     replay::Replay,
@@ -46,7 +48,7 @@ const MAX_PASSES: usize = 100;
 pub struct Loader<'a> {
     pub project: &'a Project,
     pub entity: &'a Entity,
-    /// The lake with the archive and the key. A dry run or a rebuild has its `home` elsewhere.
+    /// The lake with the archive and the key. A rebuild has its `home` elsewhere.
     pub lake: &'a Lake,
     pub home: Home,
     pub key: Option<Key>,
@@ -72,7 +74,7 @@ impl<'a> Loader<'a> {
         Self { writes_archive: false, ..self }
     }
 
-    fn encrypts(&self) -> bool {
+    pub fn encrypts(&self) -> bool {
         encrypts(&self.entity.settings)
     }
 

@@ -102,7 +102,8 @@ impl<'p> Pass<'p> {
             let (chunks, taken) = &mut *source.lock();
             let gives_up =
                 layout.is_stale() && self.restarts < EARLY_RESTARTS && bytes_read.load(Relaxed) < EARLY_BYTES;
-            let next = (!stopped.load(Relaxed) && !gives_up).then(|| chunks.next().transpose())??;
+            let next = (!stopped.load(Relaxed) && !gives_up)
+                .then(|| headwater_store::check_interrupt().and_then(|()| chunks.next()).transpose())??;
             stopped.fetch_or(next.is_err(), Relaxed);
             *taken += 1;
             Some((*taken - 1, next))

@@ -142,10 +142,8 @@ fn bronze_file(path: PathBuf) -> Result<Delivered> {
     let fields = [FILE_NAME, CDC].map(|name| Arc::new(Field::new(name, Arrow::Utf8, true)));
     let first = RowSet::open(std::slice::from_ref(&path))?.read(&fields, &[0])?;
     let [name, mark] = [0, 1].map(|column| first.column(column).as_string::<i32>().value(0));
-    let (size, cdc) = (
-        path.metadata().map_or(0, |metadata| metadata.len()),
-        CdcMark::ALL.into_iter().find(|each| each.name() == mark),
-    );
+    let (size, cdc) =
+        (headwater_store::size(&path)?.unwrap_or(0), CdcMark::ALL.into_iter().find(|each| each.name() == mark));
     Ok(Delivered {
         record: FileRecord { path: name.to_owned(), size, cdc, ..FileRecord::default() },
         origin: Origin::Bronze(path),

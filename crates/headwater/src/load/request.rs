@@ -57,6 +57,7 @@ impl Request {
             Some(replay) => Batch { number, attempt, overtaken_by, left_out: false, load, ..replay.batch.clone() },
             None => Batch {
                 build: None,
+                upkeep: None,
                 number,
                 attempt,
                 slot: self.slot,

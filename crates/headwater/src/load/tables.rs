@@ -79,13 +79,13 @@ impl Tables<'_> {
         let mut scopes: Vec<Option<Scope>> = Vec::new();
         for (table, (shape, appended)) in self.shapes.iter().zip(files).enumerate() {
             let rows = RowSet { held: std::mem::take(&mut batch.changed).finish(), ..appended.rows()? };
-            let fingerprints = &tallies[table].fingerprints;
+            let prints = &tallies[table].prints;
             let place = |row| self.place(table, row, &tallies, &batch.lines);
-            let delivery = Delivery { shape, rows: &rows, fingerprints, place: &place };
+            let delivery = Delivery { shape, rows: &rows, prints, place: &place };
             let scope = match shape.parent.and_then(|parent| scopes[parent].as_ref()) {
                 _ if why_untouched.is_some() || self.loader.recipe.only_appends() => None,
                 Some(parent) => Some(Scope {
-                    skipped: fingerprints.parent_rows.iter().map(|&row| parent.skipped[row as usize]).collect(),
+                    skipped: prints.parent_rows().iter().map(|&row| parent.skipped[row as usize]).collect(),
                     gone: parent.gone.clone(),
                 }),
                 None => Some(self.own_scope(&delivery, &mut batch.rejects, &batch.lines, &mut changes.warnings)?),
@@ -120,8 +120,12 @@ impl Tables<'_> {
         changes: &mut Changes,
     ) -> Result<Option<Scope>> {
         let (shape, rows, settings) = (delivery.shape, delivery.rows, &self.loader.entity.settings);
-        let policy =
-            Policy { silver_type: settings.silver_type(), sort_order: settings.sort_order, slot: self.request.slot };
+        let policy = Policy {
+            silver_type: settings.silver_type(),
+            sort_order: settings.sort_order,
+            slot: self.request.slot,
+            zone: self.loader.project.timezone,
+        };
         let provenance = self.loader.provenance(self.request, 0, self.ledger);
         let has_marks = self.request.makes_delta() || self.request.extent == Extent::Delta;
         let fields = [
@@ -135,7 +139,7 @@ impl Tables<'_> {
         let mut counts = Counts { read: rows.rows() as u64 + rejected, rejected, ..Counts::default() };
         let (mut below, mut marks) = (None, Vec::new());
         if let Some(Scope { skipped, gone }) = scope {
-            let diff = silver.diff(delivery, policy, skipped, &gone)?;
+            let mut diff = silver.diff(delivery, policy, skipped, &gone)?;
             if table == 0 {
                 self.guard_deletes(&diff, counts.read, silver.exists())?;
             }
@@ -149,8 +153,9 @@ impl Tables<'_> {
                 .shapes
                 .iter()
                 .any(|other| other.parent == Some(table))
-                .then(|| silver.gone_below(&diff, delivery, &gone));
-            changes.commits.extend(silver.apply(&diff, delivery, policy)?);
+                .then(|| silver.gone_below(&diff, delivery, &gone))
+                .transpose()?;
+            changes.commits.extend(silver.apply(&mut diff, delivery, policy)?);
             below = gone.map(|gone| Scope { skipped: diff.skipped, gone });
         } else {
             let added = self.why_silver_is_untouched().is_none().then_some(rows);
@@ -214,18 +219,21 @@ impl Tables<'_> {
         lines: &[LineRun],
         warnings: &mut Vec<Error>,
     ) -> Result<Scope> {
-        let (request, keys) = (self.request, &delivery.fingerprints.keys);
+        let (request, prints) = (self.request, delivery.prints);
         let newer = self.newer_keys(delivery.shape)?;
-        let mut skipped: Vec<bool> = keys.iter().map(|key| !newer.is_empty() && newer.contains(key)).collect();
+        let mut skipped = vec![false; prints.rows()];
+        if !newer.is_empty() {
+            prints.each_key(|row, key| skipped[row] = newer.contains(&key))?;
+        }
         if !request.is_whole() {
             let mut deleted = KeySet::default();
-            let ends = lines.iter().skip(1).map(|run| run.row).chain([keys.len()]);
+            let ends = lines.iter().skip(1).map(|run| run.row).chain([prints.rows()]);
             let is_deleted = |run: &LineRun| {
                 request.files.get(run.file).is_some_and(|file| file.record.cdc == Some(CdcMark::Delete))
             };
             for (run, end) in lines.iter().zip(ends).filter(|(run, _)| is_deleted(run)) {
                 skipped[run.row..end].fill(true);
-                deleted.extend(&keys[run.row..end]);
+                deleted.extend(&*prints.read(run.row..end)?.0);
             }
             return Ok(Scope { skipped, gone: Gone::Under(deleted) });
         }
@@ -289,7 +297,7 @@ impl Tables<'_> {
 
     fn place(&self, table: usize, row: u32, tallies: &[Tally], lines: &[LineRun]) -> Place {
         if let Some(parent) = self.shapes[table].parent {
-            return self.place(parent, tallies[table].fingerprints.parent_rows[row as usize], tallies, lines);
+            return self.place(parent, tallies[table].prints.parent_rows()[row as usize], tallies, lines);
         }
         let run = lines[lines.partition_point(|run| run.row <= row as usize) - 1];
         Place {

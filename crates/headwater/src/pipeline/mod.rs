@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod inputs;
 mod report;
 pub(crate) mod resource;
 mod sink;
@@ -50,12 +51,21 @@ pub struct PipelineOptions<'a> {
     pub memory: Memory,
     /// The project whose lake holds the tables that the pipeline names.
     pub project: Option<&'a Project>,
+    /// Names the run. A Delta table is appended to only once under each name.
+    pub slot: Option<&'a str>,
     pub observer: &'a dyn Observer,
 }
 
 impl Default for PipelineOptions<'_> {
     fn default() -> Self {
-        Self { dry_run: false, ignores_failed_checks: false, memory: Memory::default(), project: None, observer: &() }
+        Self {
+            dry_run: false,
+            ignores_failed_checks: false,
+            memory: Memory::default(),
+            project: None,
+            slot: None,
+            observer: &(),
+        }
     }
 }
 
@@ -121,7 +131,7 @@ impl<'a> Runner<'a> {
                 "" => ("read_source".to_owned(), vec!["source"]),
                 _ => (format!("read_source_{name}"), vec!["sources", name]),
             };
-            self.step(step, input.kind(), &path, |_| sources.open(input, &pipeline.origin.root))?;
+            self.step(step, input.kind(), &path, |_| sources.open(input, pipeline))?;
         }
         let (reads, mut memory) = (self.report.step_results.len(), options.memory);
         for _ in 0..MAX_ATTEMPTS {
@@ -136,7 +146,10 @@ impl<'a> Runner<'a> {
                 Err(error) if error.kind == ErrorKind::System || self.report.check_results.is_some() => {
                     return Err(error);
                 }
-                Err(error) => sources.learn(error.kind == ErrorKind::Definition)?.then_some(()).ok_or(error)?,
+                Err(error) => sources
+                    .learn(error.kind == ErrorKind::Definition, &mut self.report.warnings)?
+                    .then_some(())
+                    .ok_or(error)?,
             }
         }
         Err(Error::data(format!("the columns' types were still changing after {MAX_ATTEMPTS} attempts"))
@@ -176,6 +189,10 @@ impl<'a> Runner<'a> {
         let mut checks = Checks::new(&pipeline.checks, &rows.schema(), &mut planner)?;
         let mut writer = Writer::open(pipeline, options, &rows.schema(), &mut planner)
             .map_err(|error| pipeline.origin.locate(&["sink"], error))?;
+        if writer.is_done {
+            (self.report.status, self.report.reason) = (Status::Skipped, Some("this slot's rows are there".to_owned()));
+            return Ok(true);
+        }
         self.collected.iter_mut().for_each(|batches| batches.clear());
         rows.try_for_each(|batch| {
             let batch = batch?;

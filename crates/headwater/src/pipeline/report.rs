@@ -145,6 +145,10 @@ impl PipelineReport {
         Self { status: Status::Skipped, reason: Some(reason), ..Self::start(pipeline, dry_run) }
     }
 
+    pub(crate) fn failed(pipeline: &Pipeline, dry_run: bool, error: Error) -> Self {
+        Self::start(pipeline, dry_run).end(Err(error), &pipeline.origin)
+    }
+
     /// Forgets all but the first `steps`.
     pub(super) fn restart(&mut self, steps: usize) {
         self.step_results.truncate(steps);

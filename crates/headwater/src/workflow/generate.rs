@@ -128,6 +128,11 @@ pub fn generate(
     invocation: &Invocation,
     options: &GenerateOptions,
 ) -> Result<String> {
+    options
+        .schedule
+        .iter()
+        .filter(|text| !text.starts_with('@'))
+        .try_for_each(|text| text.parse::<headwater_spec::Cron>().map(drop))?;
     let base = std::env::current_dir().context("find the working folder")?;
     let choices = [
         ("env", invocation.env.clone()),

@@ -94,7 +94,15 @@ impl LoadedWorkflow {
     /// `workers` is how many pipelines of a parallel stage run at once.
     pub fn run(&self, options: &PipelineOptions, workers: Option<usize>) -> WorkflowReport {
         let (started, workers) = (Utc::now(), workers.unwrap_or(graph::default_workers().max(2)));
-        let tasks: Vec<Task> = self.steps.iter().map(|(step, _)| step.task.clone()).collect();
+        let mut tasks: Vec<Task> = self.steps.iter().map(|(step, _)| step.task.clone()).collect();
+        // Those that write to one place take turns, even in a parallel stage.
+        let written: Vec<Option<Resource>> =
+            self.steps.iter().map(|(_, pipeline)| Resource::written_by(pipeline)).collect();
+        for (position, own) in written.iter().enumerate() {
+            let is_same =
+                |other: &usize| own.as_ref().zip(written[*other].as_ref()).is_some_and(|(own, other)| own.sees(other));
+            tasks[position].after.extend((0..position).rfind(is_same));
+        }
         let mut reports = graph::run(&tasks, workers, |position, upstream| {
             let (step, pipeline) = &self.steps[position];
             let stage = &self.workflow.stages[step.stage];

@@ -1,6 +1,6 @@
 //! Which rows of a batch are inserts and updates, and which stored rows have gone.
 
-use std::{cmp::Ordering, collections::HashMap};
+use std::{cmp::Ordering, collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use arrow::{
     array::{Array, ArrayRef, make_comparator},
@@ -8,16 +8,15 @@ use arrow::{
     datatypes::FieldRef,
     util::display::array_value_to_string,
 };
-use headwater_rows::{KeyTable, hash, parallel_map, parquet::RowSet};
+use headwater_rows::{hash, parquet::RowSet};
 use headwater_spec::{Context, Error, Result, SilverType, SortOrder};
 
 use super::{
     Delivery, Policy,
-    index::{FileIndex, locate},
+    index::Stored,
+    matching::{Matcher, Matches},
 };
 use crate::manifest::Counts;
-
-const UNMATCHED: u32 = u32::MAX;
 
 pub type KeySet = foldhash::HashSet<u128>;
 
@@ -49,7 +48,7 @@ pub struct Diff {
 }
 
 /// Orders `valid_from` values so that the current one is the greatest. Null loses to any value.
-fn comparator(
+pub fn comparator(
     left: &ArrayRef,
     right: &ArrayRef,
     order: SortOrder,
@@ -73,66 +72,51 @@ pub fn position(rows: &[u32], row: u32) -> usize {
 
 impl Diff {
     pub(super) fn new(
-        old: &RowSet,
-        index: &[FileIndex],
+        stored: &Stored,
         new: &Delivery,
         policy: Policy,
-        skipped: Vec<bool>,
+        mut skipped: Vec<bool>,
         gone: &Gone,
     ) -> Result<Self> {
-        let table = KeyTable::build(&new.fingerprints.keys, |row| !skipped[row])?;
-        let mut is_unique: Vec<bool> = skipped.iter().map(|skipped| !skipped).collect();
-        table
-            .repeats
-            .iter()
-            .for_each(|&(first, later)| (is_unique[first as usize], is_unique[later as usize]) = (false, false));
-        let mut diff = Self { skipped, ..Self::default() };
-        // For the first row of a repeated key: the rows that stored rows can match, last to be taken first.
-        let mut stand_ins: HashMap<u32, Vec<u32>> = HashMap::new();
-        for repeats in table.repeats.chunk_by(|a, b| a.0 == b.0) {
-            stand_ins
-                .insert(repeats[0].0, repeats.iter().rev().map(|(_, later)| *later).chain([repeats[0].0]).collect());
-        }
-        if !new.shape.key.is_empty() {
-            diff.choose_winners(&mut stand_ins, new, policy.sort_order)?;
-        }
-
-        let matches = parallel_map(index, |file| {
-            let mut rows = vec![UNMATCHED; file.keys.len()];
-            table.probe(&file.keys, |row| is_unique[row], |position, row| rows[position] = row);
-            Ok(rows)
-        })?;
-        drop(table);
         let keeps_missing =
             policy.silver_type == SilverType::Upsert && new.shape.parent.is_none() && !new.shape.missing.is_empty();
-        let mut claimed = diff.skipped.clone();
-        let mut absent = Vec::new();
-        for (file, matches) in index.iter().zip(matches) {
-            for ((old_row, mut row), &old_hash) in (file.first_row..).zip(matches).zip(&file.hashes) {
-                if row != UNMATCHED && !is_unique[row as usize] {
-                    let mut free =
-                        stand_ins[&row].iter().rev().filter(|&&row| old_hash == hash::CLOSED || !claimed[row as usize]);
-                    let first = std::mem::replace(&mut row, free.next().copied().unwrap_or(UNMATCHED));
-                    stand_ins.entry(first).and_modify(|rows| rows.truncate((rows.len() - 1).max(1)));
-                }
-                if old_hash == hash::CLOSED {
-                    diff.closed_versions.extend((row != UNMATCHED).then_some((old_row, row)));
-                    continue;
-                }
-                diff.current_rows += 1;
-                if row == UNMATCHED || std::mem::replace(&mut claimed[row as usize], true) {
-                    absent.push(old_row);
-                } else if keeps_missing || old_hash != new.fingerprints.hashes[row as usize] {
-                    diff.updates.push((old_row, row));
-                }
-            }
+        let claimed = skipped.iter().map(|_| false.into()).collect();
+        let matcher = Matcher {
+            stored,
+            new,
+            sort_order: policy.sort_order,
+            skipped: &skipped,
+            gone,
+            doubts_hashes: keeps_missing,
+            claimed,
+        };
+        let (
+            Matches { mut updates, mut absent, mut closed_versions, current_rows, losers, earlier_versions, clashes },
+            claimed,
+        ) = (matcher.run()?, matcher.claimed);
+        if let Some(&clash) = clashes.iter().min() {
+            return Err(repeated_key(clash, clashes.len(), new)?);
         }
-        diff.inserts = (0..).zip(claimed).filter(|(_, claimed)| !claimed).map(|(row, _)| row).collect();
+        losers.into_iter().for_each(|row| skipped[row as usize] = true);
+        updates.sort_unstable();
+        absent.sort_unstable();
+        closed_versions.sort_unstable();
+        let free = || {
+            (0..)
+                .zip(claimed.iter().zip(&skipped))
+                .filter(|(_, (claimed, skipped))| !claimed.load(Relaxed) && !**skipped)
+        };
+        let mut inserts = Vec::with_capacity(free().count());
+        inserts.extend(free().map(|(row, _)| row));
+        let (old, earlier_versions) = (stored.rows(), earlier_versions.into_iter().collect());
+        let mut diff =
+            Self { inserts, updates, skipped, current_rows, earlier_versions, closed_versions, ..Self::default() };
         diff.drop_older_updates(old, new, policy.sort_order)?;
         if keeps_missing {
             diff.drop_unchanged_updates(old, new)?;
         }
-        diff.sort_out(absent, old, index, new, gone)?;
+        diff.sort_out(absent, stored, new, gone)?;
+        diff.retained.sort_unstable();
         Ok(diff)
     }
 
@@ -140,39 +124,6 @@ impl Diff {
         let [inserted, updated, deleted] =
             [self.inserts.len(), self.updates.len(), self.deletes.len()].map(|rows| rows as u64);
         Counts { read, inserted, updated, deleted, rejected: 0 }
-    }
-
-    /// Leaves one row for each repeated key: the latest by `valid_from`, or any of identical rows.
-    fn choose_winners(
-        &mut self,
-        repeated: &mut HashMap<u32, Vec<u32>>,
-        new: &Delivery,
-        order: SortOrder,
-    ) -> Result<()> {
-        let prints = new.fingerprints;
-        let identities = if prints.identities.is_empty() { &prints.hashes } else { &prints.identities };
-        let rows = sorted(repeated.values().flatten().copied());
-        let times =
-            new.shape.valid_from.as_ref().map(|field| new.rows.read(std::slice::from_ref(field), &rows)).transpose()?;
-        let compare = times.map(|times| comparator(times.column(0), times.column(0), order)).transpose()?;
-        let compare = |a: u32, b: u32| {
-            compare.as_ref().map_or(Ordering::Equal, |compare| compare(position(&rows, a), position(&rows, b)))
-        };
-        let mut clashes = Vec::new();
-        for versions in repeated.values_mut() {
-            versions.sort_by(|&a, &b| compare(a, b).then(b.cmp(&a)));
-            let Some(winner) = versions.pop() else { continue };
-            let mut tied = versions.iter().rev().take_while(|&&row| compare(row, winner).is_eq());
-            clashes.extend(
-                tied.find(|&&row| identities[row as usize] != identities[winner as usize]).map(|&row| (winner, row)),
-            );
-            versions.iter().for_each(|&row| self.skipped[row as usize] = true);
-            versions.retain(|&row| compare(row, winner).is_lt());
-            versions.dedup_by(|a, b| compare(*a, *b).is_eq());
-            let earlier = std::mem::replace(versions, vec![winner]);
-            self.earlier_versions.extend((!earlier.is_empty()).then_some((winner, earlier)));
-        }
-        clashes.iter().min().map_or(Ok(()), |&clash| Err(repeated_key(clash, clashes.len(), new)?))
     }
 
     fn drop_older_updates(&mut self, old: &RowSet, new: &Delivery, order: SortOrder) -> Result<()> {
@@ -210,38 +161,32 @@ impl Diff {
     }
 
     /// Divides the stored rows that the batch lacks into those that go and those that stay.
-    fn sort_out(
-        &mut self,
-        absent: Vec<u32>,
-        old: &RowSet,
-        index: &[FileIndex],
-        new: &Delivery,
-        gone: &Gone,
-    ) -> Result<()> {
-        let (Gone::Except(keys) | Gone::Under(keys)) = gone;
-        let listed_go = matches!(gone, Gone::Under(_));
-        if keys.is_empty() {
-            self.deletes = if listed_go { Vec::new() } else { absent };
-            return Ok(());
-        }
-        let owners: Vec<u128> = match new.shape.parent {
-            None => absent.iter().map(|&row| locate(index, row).0).collect(),
+    fn sort_out(&mut self, absent: Vec<u32>, stored: &Stored, new: &Delivery, gone: &Gone) -> Result<()> {
+        let (Gone::Except(keys) | Gone::Under(keys), listed_go) = (gone, matches!(gone, Gone::Under(_)));
+        let goes = |owners: Vec<u128>| owners.iter().map(|owner| keys.contains(owner) == listed_go).collect::<Vec<_>>();
+        let going = match new.shape.parent {
+            _ if keys.is_empty() || (listed_go && new.shape.parent.is_none()) => {
+                self.deletes = absent;
+                return Ok(());
+            }
+            None => goes(stored.keys(&absent)?),
             Some(_) => {
-                let hash_parent = |batch: arrow::array::RecordBatch| {
-                    Ok(hash::keys(&batch.columns().iter().map(Some).collect::<Vec<_>>(), batch.num_rows()))
+                let of_parents = |batch: arrow::array::RecordBatch| {
+                    Ok(goes(hash::keys(&batch.columns().iter().map(Some).collect::<Vec<_>>(), batch.num_rows())))
                 };
-                old.map(&new.shape.key[..new.shape.parent_key_length.min(new.shape.key.len())], &absent, hash_parent)?
+                stored
+                    .rows()
+                    .map(&new.shape.key[..new.shape.parent_key_length.min(new.shape.key.len())], &absent, of_parents)?
                     .concat()
             }
         };
-        for (row, owner) in absent.into_iter().zip(owners) {
-            if keys.contains(&owner) == listed_go {
+        for (row, goes) in absent.into_iter().zip(going) {
+            if goes {
                 self.deletes.push(row);
             } else if !listed_go {
                 self.retained.push(row);
             }
         }
-        self.retained.sort_unstable();
         Ok(())
     }
 }

@@ -64,11 +64,11 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn new(diff: &Diff, old: &RowSet, new: &Delivery, policy: Policy) -> Result<Self> {
+    pub fn new(diff: &mut Diff, old: &RowSet, new: &Delivery, policy: Policy) -> Result<Self> {
         let (before, after) = diff.updated_rows();
         let old_feed = Feed::new(&[(&before, Change::Before), (&diff.deletes, Change::Delete)]);
         if old_feed.rows.is_empty() {
-            return Ok(Self { added: diff.inserts.clone(), ..Self::default() });
+            return Ok(Self { added: std::mem::take(&mut diff.inserts), ..Self::default() });
         }
         let shape = new.shape;
         let kept_columns = Some(&shape.missing).filter(|missing| {
@@ -87,13 +87,9 @@ impl Edit {
         let touched_rows: usize =
             touched_files.iter().flat_map(|&file| old.groups_of(file as usize)).map(|group| group.rows.len()).sum();
         if becomes_batch && touched_rows * 4 > old.rows() {
-            return Ok(Self {
-                replaces_all: true,
-                added: accepted().collect(),
-                new_feed: new_feed(&after),
-                old_feed,
-                ..Self::default()
-            });
+            let mut added = Vec::with_capacity(diff.skipped.len());
+            added.extend(accepted());
+            return Ok(Self { replaces_all: true, added, new_feed: new_feed(&after), old_feed, ..Self::default() });
         }
 
         if kept_columns.is_none() && after.len() * shape.fields.len() > MAX_PATCH_VALUES {

@@ -7,9 +7,11 @@ use arrow::{
     compute::cast,
     datatypes::{DataType as Arrow, Field, FieldRef, TimestampMicrosecondType},
 };
+use chrono::DateTime;
+use chrono_tz::Tz;
 use headwater_formats::arrow_type;
 use headwater_rows::parquet::RowSet;
-use headwater_spec::{Context, DataType, Result, SortOrder};
+use headwater_spec::{Context, DataType, Result, SortOrder, instant_of};
 
 use super::{
     Delivery, Diff, Policy,
@@ -31,10 +33,18 @@ struct Times {
 }
 
 impl Times {
-    fn read(set: &RowSet, field: &FieldRef, rows: Vec<u32>) -> Result<Self> {
+    fn read(set: &RowSet, field: &FieldRef, rows: Vec<u32>, zone: Tz) -> Result<Self> {
         let column = set.read(std::slice::from_ref(field), &rows)?;
         let micros = cast(column.column(0), &arrow_type(DataType::TimestampNtz)).context("read `valid_from`")?;
-        Ok(Self { rows, values: micros.as_primitive::<TimestampMicrosecondType>().iter().collect() })
+        let has_zone = matches!(field.data_type(), Arrow::Timestamp(_, Some(_)));
+        let instant = |micros: i64| {
+            let local = DateTime::from_timestamp_micros(micros).filter(|_| !has_zone);
+            local.and_then(|local| instant_of(local.naive_utc(), zone)).map_or(micros, |time| time.timestamp_micros())
+        };
+        Ok(Self {
+            rows,
+            values: micros.as_primitive::<TimestampMicrosecondType>().iter().map(|time| time.map(instant)).collect(),
+        })
     }
 
     fn of(&self, row: u32) -> Option<i64> {
@@ -55,10 +65,11 @@ pub fn edit(diff: &Diff, old: &RowSet, new: &Delivery, policy: Policy) -> Result
         old,
         &from_field,
         sorted(diff.updates.iter().map(|(row, _)| *row).chain(diff.deletes.iter().copied())),
+        policy.zone,
     )?;
     let comebacks: Vec<(u32, u32)> =
         diff.closed_versions.iter().copied().filter(|(_, row)| diff.inserts.binary_search(row).is_ok()).collect();
-    let ends = Times::read(old, &to_field, comebacks.iter().map(|(row, _)| *row).collect())?;
+    let ends = Times::read(old, &to_field, comebacks.iter().map(|(row, _)| *row).collect(), policy.zone)?;
     let mut last_ends: HashMap<u32, Option<i64>> = HashMap::new();
     for (old_row, row) in comebacks {
         let last = last_ends.entry(row).or_default();
@@ -71,8 +82,9 @@ pub fn edit(diff: &Diff, old: &RowSet, new: &Delivery, policy: Policy) -> Result
     let is_time = |field: &&FieldRef| {
         matches!(field.data_type(), Arrow::Date32 | Arrow::Timestamp(..)) && policy.sort_order == SortOrder::Descending
     };
-    let read_own =
-        |field| Times::read(new.rows, field, sorted(changed().flat_map(|(_, row)| earlier(row).chain([row]))));
+    let read_own = |field| {
+        Times::read(new.rows, field, sorted(changed().flat_map(|(_, row)| earlier(row).chain([row]))), policy.zone)
+    };
     let own_times = new.shape.valid_from.as_ref().filter(is_time).map(read_own).transpose()?;
 
     let mut closings: Vec<(u32, i64)> =

@@ -4,27 +4,21 @@
 //! one that is missing, damaged or made under other settings is built again from its data file.
 
 use std::{
-    fs::File,
     io::{Read, Write},
-    os::unix::fs::FileExt,
     path::PathBuf,
+    sync::{Arc, OnceLock},
 };
 
 use arrow::array::Array;
 use bytemuck::{cast_slice, cast_slice_mut};
 use deltalake_core::kernel::Action;
-use headwater_rows::{StoredHashes, hash, parallel_map, preprocess::TableShape};
+use headwater_rows::{PRINT_BYTES, StoredHashes, hash, parallel_map, parquet::RowSet, preprocess::TableShape};
 use headwater_spec::{Context, Result};
+use headwater_store::{self as store, NewFile, SharedFile};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Target, history::VALID_TO};
-use crate::{
-    Home, Zone,
-    disk::{self, NewFile},
-    manifest::TableChange,
-};
-
-const ROW_BYTES: usize = size_of::<u128>() + size_of::<u64>();
+use crate::{Home, Zone, manifest::TableChange};
 
 #[derive(Default)]
 pub struct FileIndex {
@@ -34,12 +28,14 @@ pub struct FileIndex {
     pub hashes: Vec<u64>,
 }
 
-/// The key hash and row hash of one of the table's rows.
-pub fn locate(index: &[FileIndex], row: u32) -> (u128, u64) {
-    let file = &index[index.partition_point(|file| file.first_row <= row) - 1];
-    let position = (row - file.first_row) as usize;
-    (file.keys[position], file.hashes[position])
+/// A table's rows and their index.
+pub struct Stored<'a> {
+    pub(super) target: &'a Target<'a>,
+    pub(super) shape: &'a TableShape,
 }
+
+/// The index of each file, kept once it has been read. It is empty for a table that is too large for that.
+pub type KeptIndex = Vec<OnceLock<Arc<FileIndex>>>;
 
 /// The fingerprints of stored rows, with the versions that are no longer current marked.
 pub fn fingerprint(shape: &TableShape, batch: &arrow::array::RecordBatch) -> (Vec<u128>, Vec<u64>) {
@@ -71,7 +67,7 @@ impl FileIndex {
 
     fn read(path: PathBuf, rows: usize, signature: u64) -> Option<Self> {
         let mut index = Self { first_row: 0, keys: vec![0; rows], hashes: vec![0; rows] };
-        let (mut file, mut checksum) = (File::open(path).ok()?, [0; 8]);
+        let (mut file, mut checksum) = (store::open(&path).ok()?, [0; 8]);
         for part in [cast_slice_mut(&mut index.keys), cast_slice_mut(&mut index.hashes), &mut checksum[..]] {
             file.read_exact(part).ok()?;
         }
@@ -97,52 +93,90 @@ impl Home {
 
     /// The row hashes in the entity's own silver table. It is only a hint, so nothing about it is verified.
     pub fn stored_hashes(&self) -> Option<StoredHashes> {
-        let with_rows = |path: PathBuf| {
-            let file = File::open(path).ok()?;
-            Some((file.metadata().ok()?.len() as usize / ROW_BYTES, file))
-        };
-        let files: Vec<_> =
-            disk::list(&self.index_folder(&self.entity)).ok()?.into_iter().filter_map(with_rows).collect();
-        let mut hashes = vec![0; files.iter().map(|(rows, _)| rows).sum()];
-        let mut rest = &mut hashes[..];
-        for (rows, file) in &files {
-            file.read_exact_at(cast_slice_mut(rest.split_off_mut(..*rows)?), (rows * size_of::<u128>()) as u64).ok()?;
+        let files = store::walk(&self.index_folder(&self.entity)).ok()?;
+        let rows = |file: &store::Listed| file.size as usize / PRINT_BYTES;
+        let total = Some(files.iter().map(rows).sum::<usize>())
+            .filter(|total| (1..=2 * self.lake.hash_bytes / StoredHashes::ROW_BYTES).contains(total))?;
+        let mut hashes = StoredHashes::with_capacity(total);
+        for file in &files {
+            let (start, length) = (rows(file) * size_of::<u128>(), rows(file) * size_of::<u64>());
+            let bytes = SharedFile::open(&file.path, Some(file.size))
+                .and_then(|file| file.bytes(start as u64, length, length))
+                .ok()?;
+            hashes.extend(&bytes.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash)).collect::<Vec<_>>());
         }
-        (!files.is_empty()).then(|| StoredHashes::new(hashes))
+        Some(hashes)
     }
 
     pub fn forget_indexes(&self) -> Result<()> {
-        disk::remove(&self.state().join("index"))
+        store::remove(&self.state().join("index"))
     }
 
     /// Removes the indexes of the files that a commit took out of its table.
     pub(crate) fn remove_stale_indexes(&self, change: &TableChange) -> Result<()> {
         for action in change.actions.iter().filter(|_| change.zone != Zone::Bronze) {
             if let Action::Remove(file) = action {
-                disk::remove(&self.index_folder(&change.table).join(file_name(&file.path)))?;
+                store::remove(&self.index_folder(&change.table).join(file_name(&file.path)))?;
             }
         }
         Ok(())
     }
 }
 
-impl Target<'_> {
-    fn file_index(&self, file: usize, shape: &TableShape) -> Result<FileIndex> {
-        let groups = self.rows.groups_of(file);
-        let path = self.attempt.home.index_folder(&self.change.table).join(file_name(&self.files[file].0));
-        let signature = signature(shape, |field| self.rows.files[file].has(field));
+impl Stored<'_> {
+    pub fn rows(&self) -> &RowSet {
+        &self.target.rows
+    }
+
+    pub fn files(&self) -> usize {
+        self.target.files.len()
+    }
+
+    pub fn index(&self, file: usize) -> Result<Arc<FileIndex>> {
+        let kept = self.target.index.get(file);
+        if let Some(index) = kept.and_then(OnceLock::get) {
+            return Ok(index.clone());
+        }
+        let first_row = self.rows().groups_of(file).first().map_or(0, |group| group.rows.start);
+        let index = Arc::new(FileIndex { first_row, ..self.load(file)? });
+        Ok(kept.map_or(index.clone(), |kept| kept.get_or_init(|| index).clone()))
+    }
+
+    fn load(&self, file: usize) -> Result<FileIndex> {
+        let (Target { attempt, change, files, fields, rows, .. }, shape) = (self.target, self.shape);
+        let groups = rows.groups_of(file);
+        let path = attempt.home.index_folder(&change.table).join(file_name(&files[file].0));
+        let signature = signature(shape, |field| rows.files[file].has(field));
         if let Some(index) = FileIndex::read(path.clone(), groups.iter().map(|group| group.rows.len()).sum(), signature)
         {
             return Ok(index);
         }
         let mut index = FileIndex::default();
         for group in groups {
-            let (keys, hashes) = fingerprint(shape, &self.rows.read_group(group, &self.fields, None)?);
+            let (keys, hashes) = fingerprint(shape, &rows.read_group(group, fields, None)?);
             index.keys.extend(keys);
             index.hashes.extend(hashes);
         }
-        disk::remove(&path)?;
+        store::remove(&path)?;
         index.write(NewFile::create(&path)?, signature).map(|()| index)
+    }
+
+    /// The key hashes of some rows, which are in ascending order.
+    pub fn keys(&self, rows: &[u32]) -> Result<Vec<u128>> {
+        let file_of =
+            |row: &u32| self.rows().groups[self.rows().groups.partition_point(|group| group.rows.end <= *row)].file;
+        let keys = parallel_map(&Vec::from_iter(rows.chunk_by(|a, b| file_of(a) == file_of(b))), |rows| {
+            let index = self.index(file_of(&rows[0]))?;
+            Ok(rows.iter().map(|row| index.keys[(row - index.first_row) as usize]).collect::<Vec<_>>())
+        });
+        keys.map(|keys| keys.concat())
+    }
+}
+
+impl Target<'_> {
+    pub(super) fn keep_index_if_it_fits(&mut self) {
+        let fits = self.rows.rows() * PRINT_BYTES <= self.attempt.home.lake.hash_bytes;
+        self.index = self.files.iter().filter(|_| fits).map(|_| OnceLock::new()).collect();
     }
 
     /// The [stored rows](Self::stored_rows) for whose key hash `look_up` has something, and what it has.
@@ -152,21 +186,12 @@ impl Target<'_> {
         look_up: impl Fn(u128) -> Option<T> + Sync,
     ) -> Result<(Vec<u32>, Vec<T>)> {
         self.open_files()?;
-        let found = parallel_map(&Vec::from_iter(0..self.files.len()), |&file| {
-            let first_row = self.rows.groups_of(file).first().map_or(0, |group| group.rows.start);
-            let keys = (first_row..).zip(self.file_index(file, shape)?.keys);
-            Ok(keys.filter_map(|(row, key)| Some((row, look_up(key)?))).collect::<Vec<_>>())
+        let stored = Stored { target: self, shape };
+        let found = parallel_map(&Vec::from_iter(0..stored.files()), |&file| {
+            let index = stored.index(file)?;
+            let keys = (index.first_row..).zip(&index.keys);
+            Ok(keys.filter_map(|(row, key)| Some((row, look_up(*key)?))).collect::<Vec<_>>())
         })?;
         Ok(found.into_iter().flatten().unzip())
-    }
-
-    pub(super) fn load_index(&self, shape: &TableShape) -> Result<Vec<FileIndex>> {
-        let mut first_row = 0;
-        let mut index = parallel_map(&Vec::from_iter(0..self.files.len()), |&file| self.file_index(file, shape))?;
-        for file in &mut index {
-            file.first_row = first_row;
-            first_row += file.keys.len() as u32;
-        }
-        Ok(index)
     }
 }

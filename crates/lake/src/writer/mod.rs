@@ -1,11 +1,13 @@
 //! The table writer. A batch's rows are encoded once, into bronze's files; silver is then changed by
 //! comparing hashes, and by copying those encoded columns wherever it can.
 
+mod compact;
 mod diff;
 mod edit;
 mod history;
 mod index;
 mod indexed;
+mod matching;
 mod output;
 mod rewrite;
 mod staged;
@@ -15,19 +17,20 @@ use std::sync::Arc;
 use arrow::datatypes::FieldRef;
 use chrono::{DateTime, Utc};
 use headwater_formats::{data_type_of, is_widening};
-use headwater_rows::{
-    parquet::RowSet,
-    preprocess::{Fingerprints, TableShape},
-};
+use headwater_rows::{Prints, parquet::RowSet, preprocess::TableShape};
 use headwater_spec::{Error, Place, Result, SilverType, SortOrder};
 
+use self::{
+    compact::Compaction,
+    edit::Edit,
+    index::{KeptIndex, Stored},
+};
 pub use self::{
     diff::{Diff, Gone, KeySet},
     indexed::Indexed,
     output::{Appended, Appender},
     staged::Staged,
 };
-use self::{edit::Edit, index::FileIndex};
 use crate::{Attempt, Ledger, Table, Zone, manifest::TableChange};
 
 /// How a batch changes silver.
@@ -36,13 +39,15 @@ pub struct Policy {
     pub silver_type: SilverType,
     pub sort_order: SortOrder,
     pub slot: DateTime<Utc>,
+    /// Of times that name none.
+    pub zone: chrono_tz::Tz,
 }
 
 /// One table's part of a batch.
 pub struct Delivery<'a> {
     pub shape: &'a TableShape,
     pub rows: &'a RowSet,
-    pub fingerprints: &'a Fingerprints,
+    pub prints: &'a Prints,
     /// Where a row came from.
     pub place: &'a (dyn Fn(u32) -> Place + Sync),
 }
@@ -56,7 +61,8 @@ pub struct Target<'a> {
     /// The live files, once they are needed: their names and sizes, their rows, and their key index.
     files: Vec<(String, u64)>,
     rows: RowSet,
-    index: Vec<FileIndex>,
+    index: KeptIndex,
+    compaction: Compaction,
 }
 
 impl<'a> Target<'a> {
@@ -80,29 +86,19 @@ impl<'a> Target<'a> {
             .remedy(format!("run `headwater rebuild {}`", attempt.home.entity)));
         }
         fields.extend(others);
-        let change = TableChange {
-            zone,
-            table: name.to_owned(),
-            version: table.version().map_or(0, |version| version + 1),
-            follows: ledger.batch_of(zone, name),
-            actions: table.schema_actions(&fields, &[], zone == Zone::Silver, description)?,
-            delivered: Vec::new(),
-        };
-        Ok(Self { attempt, table, change, fields, files: Vec::new(), rows: RowSet::default(), index: Vec::new() })
+        let actions = table.schema_actions(&fields, &[], zone == Zone::Silver, description)?;
+        let mut target = Self { fields, ..Self::as_it_is(attempt, zone, table, ledger) };
+        target.change.actions = actions;
+        Ok(target)
     }
 
-    /// The main table of a home that keeps no ledger. It has `fields` already.
-    pub fn over(attempt: &'a Attempt, table: Table, fields: Vec<FieldRef>) -> Self {
-        let (name, version) = (attempt.home.entity.clone(), table.version().map_or(0, |version| version + 1));
-        let change = TableChange {
-            zone: Zone::Gold,
-            table: name,
-            version,
-            follows: 0,
-            actions: Vec::new(),
-            delivered: Vec::new(),
-        };
-        Self { attempt, table, change, fields, files: Vec::new(), rows: RowSet::default(), index: Vec::new() }
+    /// A [plain](Table::is_plain) table whose columns are to stay as they are.
+    pub fn as_it_is(attempt: &'a Attempt, zone: Zone, table: Table, ledger: &Ledger) -> Self {
+        let name = table.folder().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let (version, follows) = (table.version().map_or(0, |version| version + 1), ledger.batch_of(zone, &name));
+        let change = TableChange { zone, table: name, version, follows, actions: Vec::new(), delivered: Vec::new() };
+        let (files, rows, index) = Default::default();
+        Self { attempt, fields: table.fields(), table, change, files, rows, index, compaction: Compaction::Usual }
     }
 
     /// Silver's columns for a table of this shape.
@@ -153,6 +149,7 @@ impl<'a> Target<'a> {
     /// Makes such files the whole table.
     pub fn replace_files(mut self, appended: &Appended) -> Result<Option<(Table, TableChange)>> {
         self.change.actions.extend(self.table.files()?.iter().map(|file| output::remove_action(file, true)));
+        self.compaction = Compaction::Off;
         self.append_files(appended)
     }
 
@@ -167,8 +164,8 @@ impl<'a> Target<'a> {
     /// Works out what `delivery` changes. Rows that are `skipped` play no part.
     pub fn diff(&mut self, delivery: &Delivery, policy: Policy, skipped: Vec<bool>, gone: &Gone) -> Result<Diff> {
         self.open_files()?;
-        self.index = self.load_index(delivery.shape)?;
-        Diff::new(&self.rows, &self.index, delivery, policy, skipped, gone)
+        self.keep_index_if_it_fits();
+        Diff::new(&Stored { target: self, shape: delivery.shape }, delivery, policy, skipped, gone)
     }
 
     /// The rows that a diff's old row numbers refer to.
@@ -177,19 +174,18 @@ impl<'a> Target<'a> {
     }
 
     /// What the children of a table that was diffed under `gone` may lose.
-    pub fn gone_below(&self, diff: &Diff, delivery: &Delivery, gone: &Gone) -> Gone {
-        let old_key = |row: &u32| index::locate(&self.index, *row).0;
-        match gone {
-            Gone::Except(_) => Gone::Except(diff.retained.iter().map(old_key).collect()),
-            Gone::Under(_) => {
-                let accepted = delivery.fingerprints.keys.iter().zip(&diff.skipped).filter(|(_, skipped)| !**skipped);
-                Gone::Under(accepted.map(|(key, _)| *key).chain(diff.deletes.iter().map(old_key)).collect())
-            }
+    pub fn gone_below(&self, diff: &Diff, delivery: &Delivery, gone: &Gone) -> Result<Gone> {
+        let stored = Stored { target: self, shape: delivery.shape };
+        if let Gone::Except(_) = gone {
+            return Ok(Gone::Except(stored.keys(&diff.retained)?.into_iter().collect()));
         }
+        let mut keys: KeySet = stored.keys(&diff.deletes)?.into_iter().collect();
+        delivery.prints.each_key(|row, key| keys.extend((!diff.skipped[row]).then_some(key)))?;
+        Ok(Gone::Under(keys))
     }
 
-    /// Writes the files that carry out `diff`. `None` if the table is to stay as it is.
-    pub fn apply(self, diff: &Diff, delivery: &Delivery, policy: Policy) -> Result<Option<(Table, TableChange)>> {
+    /// Writes the files that carry out `diff`, which loses its inserts. `None` if the table is to stay as it is.
+    pub fn apply(self, diff: &mut Diff, delivery: &Delivery, policy: Policy) -> Result<Option<(Table, TableChange)>> {
         let edit = match policy.silver_type {
             SilverType::Scd2 => history::edit(diff, &self.rows, delivery, policy)?,
             _ => Edit::new(diff, &self.rows, delivery, policy)?,

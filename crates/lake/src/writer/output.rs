@@ -7,8 +7,9 @@ use chrono::Utc;
 use deltalake_core::kernel::{Action, Add, Remove};
 use headwater_rows::parquet::{FileWriter, Group, GroupEncoder, RowSet, Written};
 use headwater_spec::Result;
+use headwater_store::NewFile;
 
-use crate::{Attempt, Zone, disk::NewFile};
+use crate::{Attempt, Zone};
 
 const APPENDED_FILE_BYTES: usize = 128 << 20;
 

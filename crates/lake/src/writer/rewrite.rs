@@ -19,7 +19,7 @@ use super::{
     Delivery, Target,
     edit::{Change, Edit, Feed},
     history::VALID_TO,
-    index::{self, FileIndex},
+    index::{self, FileIndex, Stored},
     output::{Output, add_action, remove_action},
 };
 use crate::{CHANGE_TYPE, Table, manifest::TableChange};
@@ -44,10 +44,15 @@ impl Target<'_> {
         new: &RowSet,
         delivery: Option<&Delivery>,
     ) -> Result<Option<(Table, TableChange)>> {
+        let has_changes = !(edit.added.is_empty() && edit.old_feed.rows.is_empty() && self.change.actions.is_empty());
+        let merged = self.files_to_merge(has_changes)?;
         let old = &self.rows;
         let is_touched = |file: usize| {
             let has_changes = old.groups_of(file).iter().any(|group| !group.within(&edit.old_feed.rows).is_empty());
-            edit.replaces_all || has_changes || self.fields.iter().any(|field| old.files[file].differs_in(field))
+            edit.replaces_all
+                || has_changes
+                || merged.contains(&file)
+                || self.fields.iter().any(|field| old.files[file].differs_in(field))
         };
         let touched: Vec<usize> = (0..old.files.len()).filter(|&file| is_touched(file)).collect();
         // A column that has never held a value stays out of the files, so that it can still take any type.
@@ -58,13 +63,15 @@ impl Target<'_> {
         let fields: Vec<FieldRef> = self.fields.iter().filter(has_values).cloned().collect();
         let fields = if fields.is_empty() { self.fields.clone() } else { fields };
 
-        let old_jobs = touched.iter().flat_map(|&file| old.groups_of(file)).map(|group| (Job::Old(group), group.bytes));
+        let old_jobs =
+            touched.iter().flat_map(|&file| old.groups_of(file)).map(|group| (Job::Old(group), weight(group)));
         let new_jobs = new.groups.iter().filter(|group| !group.within(&edit.added).is_empty());
         // Decoding costs about the same however few rows are kept.
         let new_jobs = new_jobs.map(|group| {
             (
                 Job::New(group),
-                (group.bytes * group.within(&edit.added).len() as u64 / group.rows.len() as u64).max(group.bytes / 8),
+                (weight(group) * group.within(&edit.added).len() as u64 / group.rows.len() as u64)
+                    .max(weight(group) / 8),
             )
         });
         let mut runs: Vec<_> = divide(old_jobs.chain(new_jobs).collect())
@@ -92,6 +99,11 @@ impl Target<'_> {
         self.change.actions.extend(actions);
         Ok((!self.change.actions.is_empty()).then_some((self.table, self.change)))
     }
+}
+
+/// A file's index is read whole, so narrow rows count for more than their bytes.
+fn weight(group: &GroupPlace) -> u64 {
+    group.bytes.max(group.rows.len() as u64 * 32)
 }
 
 /// Cuts jobs, each with its size, into runs that make one file each and keep all threads busy.
@@ -128,6 +140,8 @@ struct Run<'a> {
     data: Output<'a>,
     feed: Output<'a>,
     index: FileIndex,
+    /// That of the old file which was last read from.
+    old_index: Option<(usize, Arc<FileIndex>)>,
 }
 
 impl<'a> Run<'a> {
@@ -147,6 +161,7 @@ impl<'a> Run<'a> {
             data: Output::new(target.attempt, folder.to_owned(), name.to_owned(), fields.to_vec()),
             feed: Output::new(target.attempt, folder.join(FEED_FOLDER), name.to_owned(), feed_fields),
             index: FileIndex::default(),
+            old_index: None,
             target,
             edit,
             new,
@@ -188,7 +203,7 @@ impl<'a> Run<'a> {
             differing
                 .extend(pairs.filter(|((_, new), old)| new != *old).map(|((name, new), _)| (name.to_owned(), new)));
         }
-        self.index_old_rows(group, after.as_ref(), &places, removed);
+        self.index_old_rows(group, after.as_ref(), &places, removed)?;
 
         if let Some(whole) = whole {
             let patch = |(name, values): (&'_ str, ArrayRef)| {
@@ -217,9 +232,14 @@ impl<'a> Run<'a> {
         patched: Option<&RecordBatch>,
         places: &UInt32Array,
         removed: &[u32],
-    ) {
-        let Some(delivery) = self.delivery else { return };
-        let stored = &self.target.index[group.file];
+    ) -> Result<()> {
+        let Some(delivery) = self.delivery else { return Ok(()) };
+        let stored = match &mut self.old_index {
+            Some((file, index)) if *file == group.file => index,
+            other => {
+                &other.insert((group.file, Stored { target: self.target, shape: delivery.shape }.index(group.file)?)).1
+            }
+        };
         let range = (group.rows.start - stored.first_row) as usize..(group.rows.end - stored.first_row) as usize;
         let mut hashes = stored.hashes[range.clone()].to_vec();
         let new_hashes = patched.map(|rows| index::fingerprint(delivery.shape, rows).1).unwrap_or_default();
@@ -230,6 +250,7 @@ impl<'a> Run<'a> {
             self.index.hashes.extend_from_slice(&hashes[start..end]);
             start = end + 1;
         }
+        Ok(())
     }
 
     fn new_group(&mut self, group: &GroupPlace) -> Result<()> {
@@ -237,13 +258,14 @@ impl<'a> Run<'a> {
         let range = group.within(&edit.added);
         let added = &edit.added[range.clone()];
         let extra = edit.extra.as_ref().map(|extra| extra.slice(range.start, range.len()));
-        if let Some(prints) = self.delivery.map(|delivery| delivery.fingerprints) {
+        if let Some(delivery) = self.delivery {
+            let (keys, hashes) = delivery.prints.read(group.rows.start as usize..group.rows.end as usize)?;
             let ends = extra.as_ref().and_then(|extra| extra.column_by_name(VALID_TO));
             let hash = |(position, &row): (usize, &u32)| match ends {
                 Some(ends) if ends.is_valid(position) => headwater_rows::hash::CLOSED,
-                _ => prints.hashes[row as usize],
+                _ => hashes[(row - group.rows.start) as usize],
             };
-            self.index.keys.extend(added.iter().map(|&row| prints.keys[row as usize]));
+            self.index.keys.extend(added.iter().map(|&row| keys[(row - group.rows.start) as usize]));
             self.index.hashes.extend(added.iter().enumerate().map(hash));
         }
 

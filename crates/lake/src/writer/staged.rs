@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use chrono::Utc;
 use headwater_rows::{
-    Ordered,
+    Ordered, Prints,
     parquet::{Group, GroupEncoder},
     preprocess::{Fingerprints, TableShape},
     size_of_rows,
@@ -25,18 +25,18 @@ const GROUP_BYTES: usize = 12 << 20;
 pub struct Staged<'a> {
     shape: Arc<TableShape>,
     files: Appender<'a>,
-    fingerprints: Fingerprints,
+    prints: Prints,
     pending: Vec<RecordBatch>,
     jobs: Ordered<(Option<Group>, Fingerprints)>,
 }
 
 impl<'a> Staged<'a> {
     pub fn new(attempt: &'a Attempt, shape: TableShape) -> Self {
-        let (fingerprints, pending, jobs) = Default::default();
+        let (prints, (pending, jobs)) = (Prints::within(attempt.home.lake.hash_bytes / 2), Default::default());
         Self {
             shape: Arc::new(shape),
             files: Appender::new(attempt, Zone::Landing, &attempt.home.name()),
-            fingerprints,
+            prints,
             pending,
             jobs,
         }
@@ -69,8 +69,7 @@ impl<'a> Staged<'a> {
 
     /// Adds rows that are encoded already.
     pub fn add(&mut self, (group, more): (Option<Group>, Fingerprints)) -> Result<()> {
-        self.fingerprints.keys.extend(more.keys);
-        self.fingerprints.hashes.extend(more.hashes);
+        self.prints.extend(&more, 0)?;
         group.map_or(Ok(()), |group| self.files.append(group))
     }
 
@@ -82,9 +81,14 @@ impl<'a> Staged<'a> {
         }
         let rows = self.files.finish()?.rows()?;
         let place = |row| Place { line: Some(u64::from(row) + 1), ..Place::default() };
-        let delivery = Delivery { shape: &self.shape, rows: &rows, fingerprints: &self.fingerprints, place: &place };
-        let policy = Policy { silver_type: SilverType::Upsert, sort_order: SortOrder::Descending, slot: Utc::now() };
-        let diff = target.diff(&delivery, policy, vec![false; rows.rows()], gone)?;
-        Ok((diff.counts(rows.rows() as u64), target.apply(&diff, &delivery, policy)?))
+        let delivery = Delivery { shape: &self.shape, rows: &rows, prints: &self.prints, place: &place };
+        let policy = Policy {
+            silver_type: SilverType::Upsert,
+            sort_order: SortOrder::Descending,
+            slot: Utc::now(),
+            zone: chrono_tz::UTC,
+        };
+        let mut diff = target.diff(&delivery, policy, vec![false; rows.rows()], gone)?;
+        Ok((diff.counts(rows.rows() as u64), target.apply(&mut diff, &delivery, policy)?))
     }
 }

@@ -100,24 +100,32 @@ impl Rows {
     fn encode(&self, values: &Values) -> parquet::errors::Result<Pages> {
         let nulls = (self.count - values.len()) as u64;
         let of_all = || values.statistics(0..values.len(), nulls);
-        let Values::Integers { values: integers, narrow } = values else {
-            return match values.dictionary() {
-                Some(dictionary) => self.encode_entries(values, &dictionary),
-                None => self.fill(Pages::new(self.count, of_all(), true), values, Encoding::PLAIN, |range, out| {
-                    values.write_plain(range, out)
-                }),
-            };
+        let plain = || {
+            self.fill(Pages::new(self.count, of_all(), true), values, Encoding::PLAIN, |range, out| {
+                values.write_plain(range, out)
+            })
+        };
+        let differences = |encoding, is_compressed| {
+            self.fill(Pages::new(self.count, of_all(), is_compressed), values, encoding, |range, out| {
+                values.write_delta(range, out)
+            })
         };
         // Some readers cannot skip a page of differences that has no values.
-        let has_empty_page = self.pages(values).any(|(_, range)| range.is_empty());
-        if has_empty_page {
-            return self.fill(Pages::new(self.count, of_all(), true), values, Encoding::PLAIN, |range, out| {
-                values.write_plain(range, out)
-            });
-        }
-        let write = |range: Range<usize>, out: &mut Vec<u8>| packing::delta(&integers[range], *narrow, out);
-        let deltas =
-            self.fill(Pages::new(self.count, of_all(), false), values, Encoding::DELTA_BINARY_PACKED, write)?;
+        let has_empty_page = || self.pages(values).any(|(_, range)| range.is_empty());
+        let deltas = match values {
+            Values::Integers { .. } if has_empty_page() => return plain(),
+            Values::Integers { .. } => differences(Encoding::DELTA_BINARY_PACKED, false)?,
+            _ => {
+                return match values.dictionary() {
+                    Some(dictionary) => self.encode_entries(values, &dictionary),
+                    // With no lengths between them, texts are smaller, and faster to pack and to skip.
+                    None if matches!(values, Values::Bytes { .. }) && !has_empty_page() => {
+                        differences(Encoding::DELTA_LENGTH_BYTE_ARRAY, true)
+                    }
+                    None => plain(),
+                };
+            }
+        };
         let is_wide = deltas.bytes() * 8 > values.len() * WIDE_DELTA_BITS + self.count;
         let entries = is_wide
             .then(|| values.dictionary())

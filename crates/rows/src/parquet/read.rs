@@ -1,6 +1,5 @@
 use std::{
     collections::HashMap,
-    fs::File,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -10,8 +9,9 @@ use arrow::{
     compute::{CastOptions, cast_with_options, concat_batches, take},
     datatypes::{Field, FieldRef},
 };
-use headwater_formats::SharedFile;
+use headwater_formats::ParquetSource;
 use headwater_spec::{Context, Result};
+use headwater_store::SharedFile;
 use parquet::{
     arrow::{
         ProjectionMask,
@@ -29,19 +29,25 @@ use crate::parallel_map;
 /// A table's Parquet file. It is opened for each read, so that a table may have any number of them.
 pub struct DataFile {
     pub path: PathBuf,
+    length: u64,
     metadata: ArrowReaderMetadata,
     positions: HashMap<String, usize>,
 }
 
-fn open(path: &Path) -> Result<SharedFile> {
-    File::open(path).and_then(SharedFile::new).context(format_args!("open {}", path.display()))
-}
+/// The end of a file that is fetched in the hope that it holds all of the footer.
+const FOOTER_BYTES: u64 = 128 << 10;
 
 impl DataFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let metadata =
-            ArrowReaderMetadata::load(&open(path)?, options).context(format_args!("read {}", path.display()))?;
+        let file = SharedFile::open(path, None)
+            .and_then(|file| file.fetching(Some(file.length().saturating_sub(FOOTER_BYTES)..file.length())));
+        let (file, options) = (
+            file.context(format_args!("open {}", path.display()))?,
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+        );
+        let length = file.length();
+        let metadata = ArrowReaderMetadata::load(&ParquetSource(file), options)
+            .context(format_args!("read {}", path.display()))?;
         let positions = metadata
             .schema()
             .fields()
@@ -49,7 +55,7 @@ impl DataFile {
             .enumerate()
             .map(|(position, field)| (field.name().clone(), position))
             .collect();
-        Ok(Self { path: path.to_owned(), metadata, positions })
+        Ok(Self { path: path.to_owned(), length, metadata, positions })
     }
 
     pub fn fields(&self) -> &[FieldRef] {
@@ -83,15 +89,24 @@ impl DataFile {
             .context(format_args!("read {}", self.path.display()))
     }
 
+    /// The file, ready for reading these columns of a group.
+    fn source(&self, group: usize, columns: &ProjectionMask) -> Result<ParquetSource> {
+        let all = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let ranges = all.filter(|(leaf, _)| columns.leaf_included(*leaf)).map(|(_, column)| column.byte_range());
+        let file = SharedFile::open(&self.path, Some(self.length))
+            .and_then(|file| file.fetching(ranges.map(|(start, length)| start..start + length)));
+        file.map(ParquetSource).context(format_args!("open {}", self.path.display()))
+    }
+
     fn reader(
         &self,
         group: usize,
         positions: impl Iterator<Item = usize>,
-    ) -> Result<ParquetRecordBatchReaderBuilder<SharedFile>> {
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.path)?, self.metadata.clone());
-        Ok(builder
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), positions))
-            .with_row_groups(vec![group]))
+    ) -> Result<ParquetRecordBatchReaderBuilder<ParquetSource>> {
+        let columns = ProjectionMask::roots(self.metadata.parquet_schema(), positions);
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.source(group, &columns)?, self.metadata.clone());
+        Ok(builder.with_projection(columns).with_row_groups(vec![group]))
     }
 
     pub fn has(&self, field: &Field) -> bool {
@@ -157,7 +172,7 @@ impl DataFile {
     }
 
     /// A column's encoded bytes, if they can stand in a file of ours as they are.
-    fn splice(&self, source: &SharedFile, group: usize, field: &FieldRef) -> parquet::errors::Result<Option<Chunk>> {
+    fn splice(&self, source: &ParquetSource, group: usize, field: &FieldRef) -> parquet::errors::Result<Option<Chunk>> {
         let (plain, wanted) = describe(field.name(), field.data_type())?;
         let columns = self.metadata.metadata().row_group(group).columns();
         let Some(column) = self.positions.get(field.name()).and_then(|&position| columns.get(position)) else {
@@ -211,7 +226,11 @@ impl HeldRows {
 
 impl RowSet {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let files: Vec<DataFile> = paths.iter().map(|path| DataFile::open(path)).collect::<Result<_>>()?;
+        // Threads pay only where opening a file takes a request.
+        let files: Vec<DataFile> = match paths.first().is_some_and(|path| headwater_store::is_remote(path)) {
+            true => parallel_map(paths, |path| DataFile::open(path))?,
+            false => paths.iter().map(|path| DataFile::open(path)).collect::<Result<_>>()?,
+        };
         let mut groups = Vec::new();
         let mut start = 0u32;
         for (file, data) in files.iter().enumerate() {
@@ -268,7 +287,7 @@ impl RowSet {
     /// A whole group's chunks for those of `fields` that its file has, encoded again only where their type has changed.
     pub fn chunks(&self, group: &GroupPlace, fields: &[FieldRef]) -> Result<Vec<Chunk>> {
         let file = &self.files[group.file];
-        let source = open(&file.path)?;
+        let source = file.source(group.group, &ProjectionMask::all())?;
         let chunk = |field: &FieldRef| match file
             .splice(&source, group.group, field)
             .context(format_args!("read {}", file.path.display()))?

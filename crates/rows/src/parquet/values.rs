@@ -12,7 +12,7 @@ use parquet::{
     schema::types::ColumnDescriptor,
 };
 
-use super::dictionary::Dictionary;
+use super::{dictionary::Dictionary, packing};
 use crate::hash::{SHORT_TEXT, short_text};
 
 /// Longer texts are cut in the statistics.
@@ -32,20 +32,12 @@ pub enum Values {
         length: usize,
     },
     Booleans(Vec<bool>),
-    /// Each value as Parquet spells it, with its length before it. `starts` has one more for the end.
+    /// The values one after another. `starts` has one more for the end.
     Bytes {
         plain: Vec<u8>,
         starts: Vec<usize>,
         is_text: bool,
     },
-}
-
-/// Calls `visit` with each run of consecutive values.
-fn each_run(array: &ArrayRef, mut visit: impl FnMut(Range<usize>)) {
-    match array.nulls() {
-        Some(nulls) => nulls.valid_slices().for_each(|(start, end)| visit(start..end)),
-        None => visit(0..array.len()),
-    }
 }
 
 fn gather<'a, T: Copy + 'a, U>(
@@ -97,7 +89,6 @@ impl Values {
     }
 
     fn gather_bytes(arrays: &[ArrayRef], is_text: bool) -> Self {
-        const STEP: usize = 32;
         let parts = arrays.iter().map(|array| match array.as_string_opt::<i32>() {
             Some(texts) => (array, texts.value_offsets(), texts.value_data()),
             None => (array, array.as_binary::<i32>().value_offsets(), array.as_binary::<i32>().value_data()),
@@ -105,24 +96,23 @@ impl Values {
         let count: usize = arrays.iter().map(|array| array.len() - array.null_count()).sum();
         let bytes: usize =
             parts.clone().map(|(_, offsets, _)| (offsets[offsets.len() - 1] - offsets[0]) as usize).sum();
-        let (mut plain, mut starts) = (Vec::with_capacity(bytes + 4 * count + 2 * STEP), Vec::with_capacity(count + 1));
+        let (mut plain, mut starts) = (Vec::with_capacity(bytes), Vec::with_capacity(count + 1));
         starts.push(0);
         for (array, offsets, data) in parts {
-            each_run(array, |rows| {
-                for ends in offsets[rows.start..=rows.end].windows(2) {
-                    let (start, length) = (ends[0] as usize, (ends[1] - ends[0]) as usize);
-                    plain.extend_from_slice(&(length as u32).to_le_bytes());
-                    // Copying a fixed length and dropping the excess beats a copy whose length varies.
-                    match data[start..].first_chunk::<{ 2 * STEP }>().filter(|_| length <= 2 * STEP) {
-                        Some(block) => {
-                            plain.extend_from_slice(block);
-                            plain.truncate(plain.len() - 2 * STEP + length);
-                        }
-                        None => plain.extend_from_slice(&data[start..start + length]),
-                    }
+            let (first, last, base) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize, plain.len());
+            let end_of = |row: usize| base + offsets[row + 1] as usize - first;
+            let has_hidden_text = array
+                .nulls()
+                .is_some_and(|nulls| (!nulls.inner()).set_indices().any(|row| offsets[row] != offsets[row + 1]));
+            match array.nulls() {
+                Some(nulls) if has_hidden_text => nulls.valid_indices().for_each(|row| {
+                    plain.extend_from_slice(&data[offsets[row] as usize..offsets[row + 1] as usize]);
                     starts.push(plain.len());
-                }
-            });
+                }),
+                Some(nulls) => starts.extend(nulls.valid_indices().map(end_of)),
+                None => starts.extend((0..array.len()).map(end_of)),
+            }
+            plain.extend_from_slice(if has_hidden_text { &[] } else { &data[first..last] });
         }
         Self::Bytes { plain, starts, is_text }
     }
@@ -139,7 +129,7 @@ impl Values {
 
     pub fn plain_bytes(&self, range: Range<usize>) -> usize {
         match self {
-            Self::Bytes { starts, .. } => starts[range.end] - starts[range.start],
+            Self::Bytes { starts, .. } => starts[range.end] - starts[range.start] + 4 * range.len(),
             _ => range.len() * 8,
         }
     }
@@ -160,7 +150,24 @@ impl Values {
                 bits.append_slice(&values[range]);
                 out.extend(bits.as_slice());
             }
-            Self::Bytes { plain, starts, .. } => out.extend_from_slice(&plain[starts[range.start]..starts[range.end]]),
+            Self::Bytes { plain, starts, .. } => starts[range.start..=range.end].windows(2).for_each(|ends| {
+                out.extend(((ends[1] - ends[0]) as u32).to_le_bytes());
+                out.extend_from_slice(&plain[ends[0]..ends[1]]);
+            }),
+        }
+    }
+
+    /// Appends some integers as DELTA_BINARY_PACKED, or some texts as DELTA_LENGTH_BYTE_ARRAY.
+    pub fn write_delta(&self, range: Range<usize>, out: &mut Vec<u8>) {
+        match self {
+            Self::Integers { values, narrow } => packing::delta(&values[range], *narrow, out),
+            Self::Bytes { plain, starts, .. } => {
+                let lengths: Vec<i64> =
+                    starts[range.start..=range.end].windows(2).map(|ends| (ends[1] - ends[0]) as i64).collect();
+                packing::delta(&lengths, true, out);
+                out.extend_from_slice(&plain[starts[range.start]..starts[range.end]]);
+            }
+            _ => unreachable!("only integers and texts have differences"),
         }
     }
 
@@ -175,11 +182,11 @@ impl Values {
             Self::Decimals { values, .. } => values.iter().all(|&value| dictionary.push(value as u128, |_| true)),
             Self::Booleans(_) => false,
             Self::Bytes { plain, starts, .. } => starts.windows(2).all(|ends| {
-                let text = &plain[ends[0] + 4..ends[1]];
+                let text = &plain[ends[0]..ends[1]];
                 match text.len() {
-                    ..=SHORT_TEXT => dictionary.push(short_text(plain, ends[0] + 4, text.len()), |_| true),
+                    ..=SHORT_TEXT => dictionary.push(short_text(plain, ends[0], text.len()), |_| true),
                     _ => dictionary.push(u128::from(xxhash_rust::xxh3::xxh3_64(text)) | u128::MAX << 64, |first| {
-                        plain[starts[first] + 4..starts[first + 1]] == *text
+                        plain[starts[first]..starts[first + 1]] == *text
                     }),
                 }
             }),
@@ -226,10 +233,9 @@ impl Values {
             Self::Booleans(values) => Statistics::Boolean(of(bounds(positions.map(|at| values[at])), nulls)),
             Self::Bytes { plain, starts, is_text } => {
                 // The leading bytes, as a number, settle nearly every comparison.
-                let text = |at: usize| &plain[starts[at] + 4..starts[at + 1]];
-                let keyed = positions.map(|at| {
-                    ((short_text(plain, starts[at] + 4, text(at).len().min(8)) as u64).swap_bytes(), text(at))
-                });
+                let text = |at: usize| &plain[starts[at]..starts[at + 1]];
+                let keyed = positions
+                    .map(|at| ((short_text(plain, starts[at], text(at).len().min(8)) as u64).swap_bytes(), text(at)));
                 let found = bounds(keyed).map(|((_, low), (_, high))| (low, high));
                 let is_exact = |bound: Option<&[u8]>| bound.is_some_and(|bound| bound.len() <= BOUND_BYTES);
                 let cut = found

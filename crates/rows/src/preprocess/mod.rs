@@ -20,6 +20,7 @@ use headwater_spec::{
 use parking_lot::Mutex;
 
 pub use self::{
+    mask::apply as mask,
     reject::{Record, Rejected, truncate},
     shape::TableShape,
     substitute::{Step, Transform},
@@ -74,6 +75,16 @@ pub struct Fingerprints {
     /// A hash of everything in the row and under it. Empty where `hashes` already is that.
     pub identities: Vec<u64>,
     pub parent_rows: Vec<u32>,
+}
+
+impl Fingerprints {
+    /// Adds rows whose parents start at `first_parent`.
+    pub fn extend(&mut self, more: &Self, first_parent: usize) {
+        self.keys.extend(&more.keys);
+        self.hashes.extend(&more.hashes);
+        self.identities.extend(&more.identities);
+        self.parent_rows.extend(more.parent_rows.iter().map(|row| row + first_parent as u32));
+    }
 }
 
 /// A table's columns once it has those of its ancestors.

@@ -186,17 +186,27 @@ impl Rules<'_> {
                 let message = format!("no mapping gives all of {}", relationship.attributes.join(", "));
                 self.report(&at, message, "map them in one source");
             }
-            for (position, mapping) in
-                model.mappings.iter_mut().enumerate().filter(|(_, each)| each.maps(&relationship))
-            {
+            let is_own = |name: &&String| !model.business_key.contains(name);
+            let has_part = |each: &Mapping| {
+                each.maps(&relationship)
+                    || relationship.attributes.iter().filter(is_own).any(|name| each.attributes.contains_key(name))
+            };
+            for (position, mapping) in model.mappings.iter_mut().enumerate().filter(|(_, each)| has_part(each)) {
                 let exists =
                     |wanted: Option<&String>| target.mappings.iter().any(|each| each.namespace.as_ref() == wanted);
                 let own = mapping.namespace.as_ref().filter(|own| exists(Some(own)));
                 let chosen = mapping.namespaces.get(&name).or(relationship.namespace.as_ref()).or(own).cloned();
                 if !exists(chosen.as_ref()) {
                     let known = target.mappings.iter().filter_map(|each| each.namespace.as_deref());
-                    let message = format!("it is not clear which keys of {} `{name}` refers to", target.name);
-                    let remedy = format!("set `namespaces: {{{name}: …}}`; {}", names::suggest("", known));
+                    let (message, remedy) = match &chosen {
+                        Some(chosen) => {
+                            (format!("{} has no namespace `{chosen}`", target.name), names::suggest(chosen, known))
+                        }
+                        None => (
+                            format!("it is not clear which keys of {} `{name}` refers to", target.name),
+                            format!("set `namespaces: {{{name}: …}}`; {}", names::suggest("", known)),
+                        ),
+                    };
                     self.report(&["mappings", &position.to_string(), "namespaces"], message, remedy);
                 }
                 mapping.namespaces.extend(chosen.map(|chosen| (name.clone(), chosen)));
@@ -205,7 +215,7 @@ impl Rules<'_> {
         }
     }
 
-    /// Equal values must give equal keys, and the key must follow the attributes to the source that wins them.
+    /// Equal values must give equal keys.
     fn check_key(&mut self, at: &[&str], attributes: &[String], model: &Model, target: &Model) {
         if attributes.len() != target.business_key.len() {
             let message = format!("the business key of {} is {}", target.name, target.business_key.join(", "));
@@ -217,11 +227,6 @@ impl Rules<'_> {
                 let message = format!("`{own}` is {have}, but {}.{theirs} is {want}", target.name);
                 self.report(at, message, "give them the same type");
             }
-        }
-        let own = attributes.iter().filter(|name| !model.business_key.contains(name));
-        let mut preferences = own.map(|name| &model.attributes[name].prefer);
-        if preferences.next().is_some_and(|first| preferences.any(|other| other != first)) {
-            self.report(at, "its attributes differ in `prefer`", "give them the same, so that a key has one source");
         }
     }
 }

@@ -192,11 +192,15 @@ pub enum Mode {
 }
 
 impl Sink {
+    pub(crate) fn chosen_mode(&self) -> Option<Mode> {
+        let (Self::File(FileSink { mode, .. })
+        | Self::Database(DatabaseSink { mode, .. })
+        | Self::Table(TableSink { mode, .. })) = self;
+        *mode
+    }
+
     pub fn mode(&self) -> Mode {
-        match self {
-            Self::File(FileSink { mode, .. }) | Self::Table(TableSink { mode, .. }) => mode.unwrap_or(Mode::Replace),
-            Self::Database(sink) => sink.mode.unwrap_or(Mode::Append),
-        }
+        self.chosen_mode().unwrap_or(if matches!(self, Self::Database(_)) { Mode::Append } else { Mode::Replace })
     }
 
     pub fn upsert_keys(&self) -> &[String] {

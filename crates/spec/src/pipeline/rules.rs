@@ -44,6 +44,8 @@ impl Rules<'_> {
     fn path(&mut self, at: &[&str], path: &str) {
         if path.contains("://") {
             self.report(at, "this build reads and writes files in folders, not at URLs", "give a path");
+        } else if path.starts_with("~/") {
+            self.report(at, "`~` stands for the home folder only in a shell", "write ${HOME}");
         } else if path.trim().is_empty() {
             self.report(at, "`path` is empty", "give a path");
         }
@@ -97,6 +99,9 @@ impl Rules<'_> {
         let (at, upserts) = (&["sink"], sink.mode() == Mode::Upsert);
         if upserts && sink.upsert_keys().is_empty() {
             self.report(at, "an upsert needs `upsert_keys`", "list the columns that identify a row");
+        }
+        if !sink.upsert_keys().is_empty() && sink.chosen_mode().is_none() {
+            self.report(at, "`upsert_keys` is given, but no `mode`", "add `mode: upsert`, or remove the keys");
         }
         match sink {
             Sink::File(file) => {

@@ -63,7 +63,7 @@ impl Destination {
         Ok(match self.kind {
             SourceKind::Postgres => {
                 let (lines, mut text) = (Lines { delimiter: Some(b','), end: "\n", has_sql_times: true }, Vec::new());
-                batches.iter().try_for_each(|batch| lines.write(batch, &mut text))?;
+                batches.iter().try_for_each(|batch| lines.write_for_database(batch, &mut text))?;
                 Payload::Csv(text)
             }
             SourceKind::Mysql | SourceKind::Sqlserver => Payload::Statements(self.statements(&batches)),

@@ -8,8 +8,7 @@ use arrow::{
 };
 use headwater_formats::{arrow_type, data_type_of};
 use headwater_lake::{
-    Home, NewData, Table,
-    disk::{self, Draft},
+    Home, Ledger, NewData, Replaced, Table, Zone,
     writer::{Gone, KeySet, Staged, Target},
 };
 use headwater_rows::{
@@ -19,6 +18,7 @@ use headwater_rows::{
     preprocess::TableShape,
 };
 use headwater_spec::{Context, Error, Result, names, pipeline::Mode};
+use headwater_store::{self as store, Draft, Lock};
 
 use super::{Output, parts::Parts};
 
@@ -35,7 +35,8 @@ pub struct DeltaTable {
     parts: Parts,
     name: String,
     draft: Draft,
-    _lock: Option<File>,
+    transaction: Option<String>,
+    _locks: (Option<File>, Option<Lock>),
 }
 
 /// The columns as a lake's tables have them.
@@ -60,7 +61,8 @@ impl DeltaTable {
         partition_by: &[usize],
         held_bytes: usize,
     ) -> Result<Self> {
-        let lock = folder.is_dir().then(|| disk::lock_folder(&folder)).transpose()?;
+        let lock = home.as_ref().map(|home| home.lock(|| {})).transpose()?;
+        let locks = ((lock.is_none() && folder.is_dir()).then(|| store::lock_folder(&folder)).transpose()?, lock);
         let table = Table::open(folder.clone())?;
         table.check_writable()?;
         let mut fields = table_fields(own);
@@ -75,9 +77,7 @@ impl DeltaTable {
                 return Err(Error::definition(format!("the table is partitioned by [{}]", partitions.join(", ")))
                     .remedy("remove `partition_by`, or overwrite the table"));
             }
-            let is_ours =
-                stored.iter().zip(table_fields(&stored)).all(|(stored, own)| stored.data_type() == own.data_type());
-            if mode == Mode::Upsert && !(is_ours && partitions.is_empty()) {
+            if mode == Mode::Upsert && !table.is_plain() {
                 return Err(Error::definition(
                     "a table with partitions, nested columns or narrow numbers cannot be upserted",
                 )
@@ -96,13 +96,31 @@ impl DeltaTable {
             Encoding::PARQUET,
             held_bytes,
         )?;
-        Ok(Self { table, home, mode, fields, positions, keys, partition_by, parts, name, draft, _lock: lock })
+        Ok(Self {
+            table,
+            home,
+            mode,
+            fields,
+            positions,
+            keys,
+            partition_by,
+            parts,
+            name,
+            draft,
+            transaction: None,
+            _locks: locks,
+        })
+    }
+
+    /// Names the commit. False if the table has one of that name.
+    pub fn claim(&mut self, transaction: String) -> Result<bool> {
+        Ok(self.table.transaction_version(self.transaction.insert(transaction))?.is_none())
     }
 
     /// Changes only the files that hold a changed row, as an entity's upsert does.
     fn upsert(self, rows: &RowSet) -> Result<()> {
         let scratch = tempfile::tempdir().context("make a temporary folder")?;
-        let home = self.home.unwrap_or_else(|| Home::scratch(scratch.path()));
+        let home = self.home.clone().unwrap_or_else(|| Home::scratch(scratch.path()));
         let mut shape = TableShape::keyed(self.fields.clone(), &self.keys);
         let is_missing = |(position, _): &(usize, &FieldRef)| !self.positions.contains(position);
         shape.missing =
@@ -110,7 +128,7 @@ impl DeltaTable {
         let attempt = home.begin(self.table.version().map_or(0, |version| version + 1))?;
         let mut staged = Staged::new(&attempt, shape);
         rows.groups.iter().try_for_each(|group| staged.write(rows.read_group(group, &self.fields, None)?))?;
-        let target = Target::over(&attempt, self.table, self.fields);
+        let target = Target::as_it_is(&attempt, Zone::Gold, self.table, &Ledger::default());
         let (_, change) = staged.merge_into(target, &Gone::Under(KeySet::default()))?;
         change.map_or(Ok(()), |(table, change)| attempt.commit_alone(table, &change))
     }
@@ -134,17 +152,45 @@ impl Output for DeltaTable {
         let mut files = Vec::new();
         for part in written {
             let path = part.folder.join(&self.name);
-            disk::rename(&drafted(&part.folder), &self.table.folder().join(&path))?;
+            store::rename(&drafted(&part.folder), &self.table.folder().join(&path))?;
             files.push(NewData { path, partition_values: part.values, stats: part.stats });
         }
         let replaces_layout = self.mode == Mode::Replace || self.table.version().is_none();
-        if let Some(home) = self.home.filter(|_| self.mode != Mode::Append) {
+        if let Some(home) = self.home.as_ref().filter(|_| self.mode != Mode::Append) {
             home.forget_indexes()?;
         }
-        self.table.commit_files(
-            files,
-            self.mode != Mode::Append,
-            replaces_layout.then_some((&self.fields, &self.partition_by)),
-        )
+        let stored =
+            self.table.layout().filter(|(_, partitions)| *partitions == self.partition_by && !partitions.is_empty());
+        let replaced = match self.mode {
+            Mode::Append => Replaced::Nothing,
+            // As in a folder of files. The partitions that stay must still fit the table's columns.
+            Mode::Replace
+                if stored
+                    .as_ref()
+                    .is_some_and(|(fields, _)| fields.iter().all(|field| self.fields.contains(field))) =>
+            {
+                Replaced::Partitions
+            }
+            Mode::Replace if stored.is_some() => {
+                return Err(Error::data(
+                    "the partitioned table has columns that the result lacks, or has under another type",
+                )
+                .in_file(self.table.folder().display())
+                .remedy("keep its columns, or remove the table to start it afresh"));
+            }
+            _ => Replaced::All,
+        };
+        let layout = replaces_layout.then_some((&*self.fields, &*self.partition_by));
+        self.table.commit_files(files, replaced, layout, self.transaction.as_deref())?;
+        // The rows are written, so a failure here must not make anyone append them again.
+        _ = self.home.as_ref().filter(|_| self.mode == Mode::Append).map(compact);
+        Ok(())
     }
+}
+
+fn compact(home: &Home) -> Result<()> {
+    let (attempt, table) = (home.begin(0)?, home.lake.table(Zone::Gold, &home.entity)?);
+    let target = table.is_plain().then(|| Target::as_it_is(&attempt, Zone::Gold, table, &Ledger::default()));
+    let change = target.map(|target| target.compact(false)).transpose()?.flatten();
+    change.map_or(Ok(()), |(table, change)| attempt.commit_alone(table, &change))
 }

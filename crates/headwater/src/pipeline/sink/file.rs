@@ -12,13 +12,14 @@ use arrow::{
     datatypes::{DataType, Field, FieldRef},
 };
 use headwater_formats::{Input, Layout, Lines, Memory, Reader};
-use headwater_lake::disk::{self, Draft};
+
 use headwater_rows::{
     Encoding, RowWriter,
     convert::{arrange, match_columns},
     parquet::DataFile,
 };
 use headwater_spec::{Context, Error, FileType, ReadOptions, Result, Settings, pipeline::Mode};
+use headwater_store::{self as store, Draft};
 
 use super::Output;
 
@@ -161,12 +162,12 @@ impl Output for OneFile {
         let failed = format!("write {}", self.path.display());
         self.writer.finish(|file| file.sync_all().context(&failed))?;
         if !self.appends || self.old.is_some() {
-            return disk::rename(&self.draft.path().join(DRAFT), &self.path);
+            return store::rename(&self.draft.path().join(DRAFT), &self.path);
         }
         // Another run may have made the file meanwhile, and its rows must not be lost.
         let folder = Path::new(".").join(self.path.parent().unwrap_or(&self.path));
         let placed =
-            disk::create_folder(&folder).and_then(|()| fs::hard_link(self.draft.path().join(DRAFT), &self.path));
-        placed.and_then(|()| disk::sync_folder(&folder)).context(&failed).map_err(|error| error.remedy("run again"))
+            store::create_folder(&folder).and_then(|()| fs::hard_link(self.draft.path().join(DRAFT), &self.path));
+        placed.and_then(|()| store::sync_folder(&folder)).context(&failed).map_err(|error| error.remedy("run again"))
     }
 }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use arrow::{array::RecordBatch, datatypes::FieldRef};
 use headwater_connectors::PathPattern;
-use headwater_lake::disk::{self, Draft};
+
 use headwater_rows::{Encoding, convert::arrange};
 use headwater_spec::{Error, Result, pipeline::Mode};
+use headwater_store::{self as store, Draft};
 
 use super::{
     Output,
@@ -87,16 +88,16 @@ impl Output for Folder {
 
     fn commit(mut self: Box<Self>) -> Result<()> {
         let written = self.parts.finish()?;
-        let _lock = disk::lock_folder(&self.path)?;
+        let _lock = store::lock_folder(&self.path)?;
         for part in written {
             let folder = self.path.join(&part.folder);
-            let old = disk::list(&folder)?;
+            let old = store::list(&folder)?;
             let mut names = (0..).map(|number| folder.join(format!("part-{number}.{}", self.extension)));
             let path = names.find(|path| !self.appends || !old.contains(path)).unwrap_or_default();
-            disk::rename(&self.draft.path().join(&part.folder).join(DRAFT), &path)?;
+            store::rename(&self.draft.path().join(&part.folder).join(DRAFT), &path)?;
             let is_replaced =
                 |file: &&PathBuf| !self.appends && **file != path && file.to_string_lossy().ends_with(&self.extension);
-            old.iter().filter(is_replaced).try_for_each(|file| disk::remove(file))?;
+            old.iter().filter(is_replaced).try_for_each(|file| store::remove(file))?;
         }
         Ok(())
     }

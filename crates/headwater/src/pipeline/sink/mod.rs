@@ -51,6 +51,8 @@ pub struct Writer {
     fields: Vec<FieldRef>,
     /// An upsert cannot choose between two rows of one key.
     key_check: Option<Checks>,
+    /// An earlier run has appended the rows of this slot.
+    pub is_done: bool,
 }
 
 /// The positions in `fields` of the columns that a setting names.
@@ -81,8 +83,20 @@ impl Writer {
             }
         };
         let fields: Vec<FieldRef> = schema.fields().iter().map(typed).collect();
-        let Some(sink) = &pipeline.sink else { return Ok(Self { output: None, fields, key_check: None }) };
+        let Some(sink) = &pipeline.sink else {
+            return Ok(Self { output: None, fields, key_check: None, is_done: false });
+        };
         let (mode, root) = (sink.mode(), &pipeline.origin.root);
+        for field in schema
+            .fields()
+            .iter()
+            .filter(|field| field.data_type().is_null() && matches!(mode, Mode::Append | Mode::Upsert))
+        {
+            let warning =
+                Error::data("the column has no values, so a new table or Parquet file gets it as text for good")
+                    .in_column(field.name());
+            planner.warnings.push(warning.remedy("if it is not text, cast it"));
+        }
         let key_names = if mode == Mode::Upsert { sink.upsert_keys() } else { &[] };
         let keys = positions(key_names, &fields, "upsert_keys")?;
         let key_check = (!keys.is_empty())
@@ -93,6 +107,13 @@ impl Writer {
             Vec::new()
         };
         let held_bytes = options.memory.pool_bytes() / 4;
+        let mut is_done = false;
+        let mut once = |mut table: DeltaTable| -> Result<Box<dyn Output>> {
+            if let Some(slot) = options.slot.filter(|_| mode == Mode::Append) {
+                is_done = !table.claim(format!("headwater/{}/{slot}", pipeline.name))?;
+            }
+            Ok(Box::new(table))
+        };
         let output: Option<Box<dyn Output>> = match sink {
             _ if options.dry_run => None,
             Sink::Database(sink) => {
@@ -101,15 +122,15 @@ impl Writer {
             }
             Sink::Table(table) => {
                 let project = options.project.ok_or_else(headwater_engine::no_project)?;
-                let lake = Lake::open(project)?;
+                let lake = Lake::open(project)?.within(options.memory.pool_bytes());
                 let home = lake.home_in(Zone::Gold, table.name())?;
                 let folder = lake.zone(Zone::Gold).join(&home.entity);
-                Some(Box::new(DeltaTable::open(folder, Some(home), mode, &fields, &keys, &[], held_bytes)?))
+                Some(once(DeltaTable::open(folder, Some(home), mode, &fields, &keys, &[], held_bytes)?)?)
             }
             Sink::File(file) => {
                 let path = root.join(&file.path);
                 Some(match encoding(file, &path)? {
-                    None => Box::new(DeltaTable::open(path, None, mode, &fields, &keys, &partition_by, held_bytes)?),
+                    None => once(DeltaTable::open(path, None, mode, &fields, &keys, &partition_by, held_bytes)?)?,
                     Some((encoding, _)) if partition_by.is_empty() => {
                         Box::new(OneFile::open(path, mode, &fields, encoding)?)
                     }
@@ -119,7 +140,7 @@ impl Writer {
                 })
             }
         };
-        Ok(Self { output, fields, key_check: key_check.transpose()? })
+        Ok(Self { output, fields, key_check: key_check.transpose()?, is_done })
     }
 
     pub fn write(&mut self, batch: RecordBatch) -> Result<()> {

@@ -14,9 +14,9 @@ use arrow::{
     row::{RowConverter, SortField},
 };
 use headwater_formats::spell;
-use headwater_lake::disk;
 use headwater_rows::{Encoding, RowWriter, parallel_map};
 use headwater_spec::{Context, Error, Result};
+use headwater_store as store;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -130,7 +130,7 @@ impl Parts {
             folder.push(format!("{}={escaped}", utf8_percent_encode(name, ESCAPED)));
             values.insert(name.clone(), value);
         }
-        disk::create_folder(&self.root.join(&folder))
+        store::create_folder(&self.root.join(&folder))
             .context(format_args!("create the folder {}", folder.display()))?;
         let file = BufWriter::new(Reopened(self.root.join(&folder).join(&self.name)));
         let writer = RowWriter::new(
@@ -183,7 +183,7 @@ impl Parts {
             let sync = |file: &mut BufWriter<Reopened>| {
                 let synced = file.flush().and_then(|()| File::open(&path)?.sync_all());
                 synced
-                    .and_then(|()| disk::sync_folder(&self.root.join(&written.folder)))
+                    .and_then(|()| store::sync_folder(&self.root.join(&written.folder)))
                     .context(format_args!("write {}", path.display()))
             };
             Ok(Written { stats: writer.finish(sync)?, ..written })

@@ -42,9 +42,20 @@ fn typed(texts: StringArray) -> ArrayRef {
 }
 
 impl Files {
-    /// There is at least one.
-    pub fn find(path: &Path, options: &FileOptions) -> Result<Self> {
-        let paths = PathPattern::new(path)?.files()?;
+    /// There is at least one. What a glob or a folder holds of the pipeline's own `sink` is left out.
+    pub fn find(path: &Path, options: &FileOptions, sink: Option<&Path>) -> Result<Self> {
+        let mut paths = PathPattern::new(path)?.files()?;
+        if let Some(sink) = sink
+            .and_then(|sink| sink.canonicalize().ok())
+            .filter(|sink| !path.canonicalize().is_ok_and(|own| own.starts_with(sink)))
+        {
+            let others: Vec<PathBuf> = paths
+                .iter()
+                .filter(|own| !own.canonicalize().is_ok_and(|own| own.starts_with(&sink)))
+                .cloned()
+                .collect();
+            paths = if others.is_empty() { paths } else { others };
+        }
         let Some(first) = paths.first() else {
             return Err(Error::data(format!("no file matches {}", path.display())).remedy(
                 "check `path`: it is relative to the project, or for a file run by itself to the working folder",

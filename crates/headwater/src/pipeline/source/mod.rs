@@ -11,7 +11,7 @@ use std::{path::Path, sync::Arc};
 use headwater_engine::Opened;
 use headwater_spec::{
     Error, Result,
-    pipeline::{FileFormat, FileInput, Input},
+    pipeline::{FileFormat, FileInput, Input, Pipeline, Sink},
 };
 
 use self::{database::Query, files::Files, parquet::Parquet, text::TextFiles, typed::Typed};
@@ -30,11 +30,13 @@ pub fn format_of(given: Option<FileFormat>, path: &Path) -> Option<FileFormat> {
 
 impl Sources {
     /// Reads just enough of an input to know its columns.
-    pub fn open(&mut self, input: &Input, root: &Path) -> Result<()> {
+    pub fn open(&mut self, input: &Input, pipeline: &Pipeline) -> Result<()> {
+        let root = &pipeline.origin.root;
+        let sink = if let Some(Sink::File(sink)) = &pipeline.sink { Some(root.join(&sink.path)) } else { None };
         let opened = match input {
             Input::Table(table) => Opened::Lake(table.table.clone()),
             Input::Database(database) => self.add_typed(Typed::open(Box::new(Query::new(database, root)?))?),
-            Input::File(file) => self.open_files(file, &root.join(&file.path))?,
+            Input::File(file) => self.open_files(file, &root.join(&file.path), sink.as_deref())?,
         };
         self.opened.push(opened);
         Ok(())
@@ -45,11 +47,11 @@ impl Sources {
         Opened::Stream(source)
     }
 
-    fn open_files(&mut self, input: &FileInput, path: &Path) -> Result<Opened> {
+    fn open_files(&mut self, input: &FileInput, path: &Path, sink: Option<&Path>) -> Result<Opened> {
         if input.format == Some(FileFormat::Delta) || path.join("_delta_log").is_dir() {
             return Ok(Opened::Delta(path.to_owned()));
         }
-        let files = Files::find(path, &input.options)?;
+        let files = Files::find(path, &input.options, sink)?;
         let given = input.format.or(input.options.read.file_type.map(FileFormat::from));
         Ok(match format_of(given, &files.paths[0]).unwrap_or(FileFormat::Parquet) {
             FileFormat::Parquet => Opened::Stream(Arc::new(Parquet::open(files)?)),
@@ -72,8 +74,10 @@ impl Sources {
     }
 
     /// After a failure: reads on to see whether the types were the cause. True if the run is worth trying again.
-    pub fn learn(&self, reads_all_columns: bool) -> Result<bool> {
+    /// If not, `notices` gets what there is to tell about the values, which may explain the failure.
+    pub fn learn(&self, reads_all_columns: bool, notices: &mut Vec<Error>) -> Result<bool> {
         let changes = self.typed.iter().map(|source| source.learn(reads_all_columns)).collect::<Result<Vec<_>>>()?;
+        notices.extend(self.typed.iter().filter(|_| !changes.contains(&true)).flat_map(|source| source.notices()));
         self.restart();
         Ok(changes.contains(&true))
     }

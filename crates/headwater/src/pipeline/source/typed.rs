@@ -241,6 +241,11 @@ impl Typed {
         Ok(settled.map(|settled| settled.notices.into_iter().map(for_pipelines).chain(left_out).collect()))
     }
 
+    pub fn notices(&self) -> Vec<Error> {
+        let settled = self.layout.lock().settle(1).ok().flatten();
+        settled.into_iter().flat_map(|settled| settled.notices).map(for_pipelines).collect()
+    }
+
     /// Reads every row for its types. True if a plan on the pass's columns was wrong.
     pub fn learn(&self, reads_all_columns: bool) -> Result<bool> {
         let (pass, layout) = (self.pass(), self.layout.lock().clone());

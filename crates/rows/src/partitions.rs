@@ -49,9 +49,10 @@ impl Partitions {
     }
 
     pub fn add(&self, input: usize, batch: &RecordBatch) -> Result<()> {
-        let mut rows = vec![Vec::new(); self.count()];
+        let mut rows: Vec<Vec<u32>> =
+            (0..self.count()).map(|_| Vec::with_capacity(batch.num_rows() / self.count() * 9 / 8)).collect();
         for (row, key) in (0..).zip(keys_of(batch)) {
-            rows[((u64::from(*key as u32) * self.count() as u64) >> 32) as usize].push(row);
+            rows[((u64::from((*key >> 96) as u32) * self.count() as u64) >> 32) as usize].push(row);
         }
         for (pieces, rows) in self.pieces.iter().zip(rows).filter(|(_, rows)| !rows.is_empty()) {
             let part = take_record_batch(batch, &UInt32Array::from(rows)).context("deal out rows")?;

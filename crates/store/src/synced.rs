@@ -1,4 +1,11 @@
-use std::{fmt, ops::Range};
+use headwater_spec::Context;
+use std::{
+    fmt,
+    ops::Range,
+    path::{Path as Place, PathBuf},
+    sync::Arc,
+};
+use url::Url;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,26 +15,50 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, local::LocalFileSystem, path::Path,
 };
 
-/// The local object store, with puts that are synced to disk. The library's own are not.
-#[derive(Debug, Default)]
-pub struct SyncedStore(LocalFileSystem);
+use crate::remote::Object;
+
+/// For libraries: the store that holds a folder, the folder's key there, and its URL.
+pub fn object_store(folder: &Place) -> headwater_spec::Result<(Arc<dyn ObjectStore>, Path, Url)> {
+    let failed = format!("open {}", folder.display());
+    let Some(Object { store, root, key }) = Object::at(folder).context(&failed)? else {
+        let folder = resolve(&std::path::absolute(folder).context(&failed)?);
+        let url = Url::from_directory_path(&folder).map_err(|()| "its path is not absolute").context(&failed)?;
+        let store = SyncedStore(Arc::new(LocalFileSystem::new()), String::new());
+        return Ok((Arc::new(store), Path::from_absolute_path(&folder).context(&failed)?, url));
+    };
+    let mut url = Url::parse(&root).context(&failed)?;
+    url.path_segments_mut().map_err(|()| "it has no host").context(&failed)?.extend(key.parts()).push("");
+    Ok((Arc::new(SyncedStore(store, root)), key, url))
+}
+
+/// `path` without `..` or links in the part of it that exists. Keys allow no `..`.
+fn resolve(path: &Place) -> PathBuf {
+    let resolved =
+        path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    resolved.unwrap_or_else(|| path.to_owned())
+}
+
+/// A store and the root of its paths. Its puts are ours: the library's are not synced to disk, and take a lost answer for
+/// a lost race.
+#[derive(Debug)]
+struct SyncedStore(Arc<dyn ObjectStore>, String);
 
 impl fmt::Display for SyncedStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        fmt::Display::fmt(&self.0, f)
     }
 }
 
 #[async_trait]
 impl ObjectStore for SyncedStore {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let path = self.0.path_to_filesystem(location)?;
-        match crate::disk::put(&path, &Bytes::from(payload), options.mode == PutMode::Overwrite) {
+        let path = PathBuf::from(format!("{}/{location}", self.1));
+        match crate::put(&path, Bytes::from(payload), options.mode == PutMode::Overwrite) {
             Ok(()) => Ok(PutResult { e_tag: None, version: None }),
             Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {
                 Err(Error::AlreadyExists { path: location.to_string(), source: cause.into() })
             }
-            Err(cause) => Err(Error::Generic { store: "local", source: cause.into() }),
+            Err(cause) => Err(Error::Generic { store: "lake", source: cause.into() }),
         }
     }
 

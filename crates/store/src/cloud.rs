@@ -1,0 +1,117 @@
+//! Connects to S3 and to Azure.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use headwater_spec::{Error, Result, Variables};
+use object_store::{
+    ObjectStore, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    client::SpawnedReqwestConnector,
+};
+
+use crate::remote::{REQUESTS, STORES, split};
+
+/// Each option, with the variables that stand in for it.
+const S3: &[(&str, &[&str])] = &[
+    ("access_key_id", &["AWS_ACCESS_KEY_ID"]),
+    ("secret_access_key", &["AWS_SECRET_ACCESS_KEY"]),
+    ("session_token", &["AWS_SESSION_TOKEN"]),
+    ("region", &["AWS_REGION", "AWS_DEFAULT_REGION"]),
+    ("endpoint", &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]),
+];
+const AZURE: &[(&str, &[&str])] = &[
+    ("connection_string", &["AZURE_STORAGE_CONNECTION_STRING"]),
+    ("account_name", &["AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]),
+    ("account_key", &["AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"]),
+    ("sas_token", &["AZURE_STORAGE_SAS_TOKEN"]),
+    ("endpoint", &["AZURE_STORAGE_ENDPOINT"]),
+    ("tenant_id", &["AZURE_TENANT_ID"]),
+    ("client_id", &["AZURE_CLIENT_ID"]),
+    ("client_secret", &["AZURE_CLIENT_SECRET"]),
+];
+const CONNECTION_STRING: [(&str, &str); 4] = [
+    ("AccountName", "account_name"),
+    ("AccountKey", "account_key"),
+    ("SharedAccessSignature", "sas_token"),
+    ("BlobEndpoint", "endpoint"),
+];
+
+type Options = Vec<(String, String)>;
+
+/// Makes the store of `url` known, and gives the path for it. `options` win over the usual variables.
+pub fn connect<'a>(
+    url: &str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    variables: &Variables,
+) -> Result<PathBuf> {
+    let unknown = || {
+        Error::definition(format!("`{url}` is not the URL of a store"))
+            .remedy("write s3://bucket/prefix or az://container/prefix")
+    };
+    let (root, _) = split(Path::new(url)).ok_or_else(unknown)?;
+    let (usual, build): (_, fn(&str, Options) -> Result<_, object_store::Error>) = match root.split_once("://") {
+        Some(("s3" | "s3a", bucket)) if !bucket.is_empty() => (S3, s3),
+        Some(("az" | "abfs" | "abfss" | "azure", container)) if !container.is_empty() => (AZURE, azure),
+        _ => return Err(unknown()),
+    };
+    let from_variables = usual
+        .iter()
+        .filter_map(|(key, names)| Some(((*key).to_owned(), names.iter().find_map(|name| variables.get(name))?)));
+    let given = options
+        .into_iter()
+        .map(|(key, value)| (key.to_lowercase().replace("endpoint_url", "endpoint"), value.to_owned()));
+    let mut options: Options =
+        from_variables.chain(given).filter(|(_, value)| !value.is_empty()).flat_map(unpacked).collect();
+    if options.iter().any(|(key, value)| key.ends_with("endpoint") && value.starts_with("http://")) {
+        options.push(("allow_http".to_owned(), "true".to_owned()));
+    }
+    let store = build(root, options).map_err(|cause| Error::definition(format!("cannot use {root}: {cause}")))?;
+    STORES.write().insert(root.to_owned(), store);
+    Ok(url.trim_end_matches('/').into())
+}
+
+/// The options in a connection string, or else the option itself.
+fn unpacked((key, value): (String, String)) -> Options {
+    if key != "connection_string" {
+        return vec![(key, value)];
+    }
+    let part = |(name, value): (&str, &str)| {
+        CONNECTION_STRING
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(name.trim()))
+            .map(|(_, key)| ((*key).to_owned(), value.to_owned()))
+    };
+    value.split(';').filter_map(|setting| part(setting.split_once('=')?)).collect()
+}
+
+/// About a quarter of a minute in all. A later run makes up for a longer outage.
+fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 8, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() }
+}
+
+fn connector() -> SpawnedReqwestConnector {
+    SpawnedReqwestConnector::new(REQUESTS.handle().clone())
+}
+
+fn s3(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store::Error> {
+    // Keys of its own must not be mixed with the machine's session or role.
+    let has_keys = options.iter().any(|(key, _)| key.ends_with("access_key_id"));
+    let mut builder = if has_keys { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
+    for (key, value) in options {
+        builder = builder.with_config(key.parse::<AmazonS3ConfigKey>()?, value);
+    }
+    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(connector()).build()?))
+}
+
+fn azure(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store::Error> {
+    let mut builder = MicrosoftAzureBuilder::from_env();
+    for (key, value) in options {
+        builder = builder.with_config(key.parse::<AzureConfigKey>()?, value);
+    }
+    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(connector()).build()?))
+}
