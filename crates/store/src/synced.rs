@@ -1,19 +1,21 @@
-use headwater_spec::Context;
+//! The stores that libraries are given.
+
 use std::{
     fmt,
     ops::Range,
     path::{Path as Place, PathBuf},
     sync::Arc,
 };
-use url::Url;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, future, stream::BoxStream};
+use headwater_spec::Context;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, local::LocalFileSystem, path::Path,
 };
+use url::Url;
 
 use crate::remote::Object;
 
@@ -87,7 +89,12 @@ impl ObjectStore for SyncedStore {
     }
 
     fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.0.list_with_offset(prefix, offset)
+        // Not every Azure service honours an offset, and a Delta log that is listed wrongly is read wrongly.
+        if self.1.is_empty() || self.1.starts_with("s3") {
+            return self.0.list_with_offset(prefix, offset);
+        }
+        let offset = offset.clone();
+        self.0.list(prefix).try_filter(move |file| future::ready(file.location > offset)).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
