@@ -15,8 +15,9 @@ SERVERS = ("postgres", "mysql", "sqlite", "sqlserver")
 
 @pytest.fixture
 def folder(project, database):
-    project.define()
-    return Folder(project.root)
+    folder = Folder(project.root)
+    folder.write("headwater.yaml", {"name": "test", "sources": [{"name": "in", **project.source}]})
+    return folder
 
 
 def table(database, name="t", **keys):

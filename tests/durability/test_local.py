@@ -85,7 +85,7 @@ def test_a_lake_of_format_1_opens_whole_and_is_carried_on(project):
         frozen.extractall(project.root, filter="data")
 
     def rows(query):
-        return project.command("sql", "--format", "csv", query).stdout.split()[1:]
+        return project.command("sql", "--format", "csv", query).stdout.splitlines()[1:]
 
     assert "verified" in project.command("maintain", "--verify").stdout
     assert "nothing to do" in project.command("run", "--at", "2026-01-02").stdout

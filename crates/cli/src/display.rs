@@ -50,6 +50,7 @@ fn summary(entity: &EntityReport) -> String {
                 format!("restored as version {version}{changes}")
             })
         }
+        Outcome::Erased if entity.rows.deleted == 0 => "bronze has no row of that key".to_owned(),
         Outcome::Erased => format!(
             "{} erased from bronze, and the key from the archive and all history",
             count(entity.rows.deleted, "rows")

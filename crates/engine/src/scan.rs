@@ -135,7 +135,7 @@ fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Scan {
     fn start(&self) -> Queue {
-        let (sender, receiver) = mpsc::channel(self.properties.partitioning.partition_count());
+        let (sender, receiver) = mpsc::channel(self.properties.partitioning.partition_count() * 2);
         let Numbered { source, fields, first_number, .. } = self.table.clone();
         std::thread::spawn(move || {
             let read = guarded(|| {

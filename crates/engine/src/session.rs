@@ -129,6 +129,8 @@ pub(crate) fn session(memory: Memory) -> Result<SessionState> {
         // The pool is divided between partitions, and each needs room to merge what it has spilled.
         let execution = &mut options.execution;
         execution.target_partitions = execution.target_partitions.min(memory.pool_bytes() / (32 << 20)).max(2);
+        // Keeps a core busy while a join's table is being built.
+        execution.hash_join_buffering_capacity = if memory.pool_bytes() > 256 << 20 { 4 << 20 } else { 0 };
         // With many groups, grouping in each partition first only does the work twice.
         execution.skip_partial_aggregation_probe_ratio_threshold = 0.5;
     }

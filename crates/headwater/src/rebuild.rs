@@ -21,7 +21,7 @@ use crate::{
     load::{Loader, Origin, Replay, Request, extract_name},
     models::{count_relationships, run_model},
     order::{self, Item},
-    pipeline::{PipelineOptions, Run},
+    pipeline::{PipelineOptions, Run, resource::Resource},
     restore::return_to,
     slots::{record_run, timed},
 };
@@ -115,16 +115,19 @@ fn purge_downstream(
     report: &mut RunReport,
 ) -> Result<()> {
     let (items, tasks) = (Item::all(catalog.project), order::tasks(catalog));
-    let mut is_made_from = vec![false; items.len()];
+    let (mut is_made_from, mut is_unclean) = (vec![false; items.len()], vec![false; items.len()]);
     for position in headwater_spec::graph::order(&tasks).unwrap_or_default() {
         is_made_from[position] = match items[position] {
             Item::Entity(entity) => entity.name == report.entities[0].name,
             _ => tasks[position].needs.iter().any(|&need| is_made_from[need]),
         };
+        is_unclean[position] = tasks[position].needs.iter().any(|&need| is_unclean[need]);
         match items[position] {
             _ if !is_made_from[position] => {}
             Item::Pipeline(pipeline) => match &pipeline.sink {
-                Some(sink @ Sink::Table(table)) if matches!(sink.mode(), Mode::Replace | Mode::Truncate) => {
+                Some(sink @ Sink::Table(table))
+                    if matches!(sink.mode(), Mode::Replace | Mode::Truncate) && !is_unclean[position] =>
+                {
                     let home = catalog.lake.home_in(Zone::Gold, table.name())?;
                     store::remove(&catalog.lake.zone(Zone::Gold).join(&home.entity))?;
                     let run = PipelineOptions {
@@ -137,16 +140,26 @@ fn purge_downstream(
                         .pipelines
                         .extend(items[position].lacking(catalog).is_none().then(|| pipeline.run_with(&run)));
                 }
-                _ => report.entities[0].warn([Error::data(format!(
-                    "what `{}` has written may still hold the old values",
-                    pipeline.name
-                ))
-                .remedy("it is outside the lake or cannot be made again, so clear it yourself")]),
+                _ => {
+                    is_unclean[position] = true;
+                    report.entities[0].warn([may_hold_old_values(format!("what `{}` has written", pipeline.name))]);
+                }
             },
             _ => {}
         }
     }
+    let sinks: Vec<_> = catalog.project.pipelines.iter().filter_map(Resource::written_by).collect();
+    for name in catalog.lake.table_names(Zone::Gold)? {
+        if !sinks.iter().any(|sink| Resource::Table(Zone::Gold, name.clone()).sees(sink)) {
+            report.entities[0].warn([may_hold_old_values(format!("gold.{name}, which no pipeline writes now,"))]);
+        }
+    }
     Ok(())
+}
+
+fn may_hold_old_values(what: String) -> Error {
+    Error::data(format!("{what} may still hold the old values"))
+        .remedy("it is outside the lake or cannot be made again, so clear it yourself")
 }
 
 fn rebuild_entity(

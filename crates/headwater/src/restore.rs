@@ -47,6 +47,10 @@ pub fn restore(
         while batch > 1 && silver_versions(&home.batch(batch)?).all(|(own, made)| own != table || made > version) {
             batch -= 1;
         }
+        if ledger.identity.as_ref().is_some_and(|(silver_type, _)| silver_type.is_whole()) {
+            report.warn([Error::data("the next run loads the source's snapshot again, whatever it then holds")
+                .remedy("correct the source first")]);
+        }
         let template = Batch::blank(ledger.batches + 1, "");
         return_to(&home, &mut ledger, batch, Some((&table, version)), template, report)
     });

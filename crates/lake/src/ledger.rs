@@ -107,6 +107,10 @@ impl Home {
         while let Some(batch) = store::read_json(&self.manifest_path(ledger.batches + 1))? {
             ledger.add(&batch);
         }
+        // Another run may have just added both.
+        if store::has_file(&self.manifest_path(ledger.batches + 2))? {
+            self.batch(ledger.batches + 1)?;
+        }
         Ok(ledger)
     }
 

@@ -72,7 +72,24 @@ impl Lake {
             if store::is_remote(&project.lake) { Ok(project.lake.clone()) } else { std::path::absolute(&project.lake) };
         let lake =
             Self { root: root.map_err(Error::system)?, zones: project.zones.clone(), hash_bytes: DEFAULT_HASH_BYTES };
-        match store::read_json(&lake.format_path())? {
+        if lake
+            .root
+            .as_os_str()
+            .as_encoded_bytes()
+            .windows(3)
+            .any(|own| own[0] == b'%' && own[1..].iter().all(u8::is_ascii_hexdigit))
+        {
+            return Err(Error::definition(format!(
+                "Delta readers take the % in {} for an escape",
+                lake.root.display()
+            ))
+            .remedy("keep the lake under a path without it"));
+        }
+        let advised = |error: Error| match error.remedy.is_none() && store::is_remote(&lake.root) {
+            true => error.remedy("check `lake`, and the keys, region and endpoint in `storage_options`"),
+            false => error,
+        };
+        match store::read_json(&lake.format_path()).map_err(advised)? {
             Some(Format { format }) if format > FORMAT => {
                 Err(Error::system(format!("the lake has format {format}, and this build knows formats up to {FORMAT}"))
                     .in_file(lake.root.display())

@@ -181,6 +181,20 @@ pub struct Load {
     /// By table name; the entity's own table sorts first.
     pub counts: BTreeMap<String, Counts>,
     pub changes: Vec<TableChange>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spared: Option<Spared>,
+}
+
+/// The stored rows that a snapshot did not delete because of its rejected rows, which a replay may not have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Spared {
+    All,
+    /// The hashes of their keys, in hexadecimal, and the columns and types that those were made from.
+    Keys {
+        columns: Vec<String>,
+        hashes: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ impl Table {
             first => {
                 Err(Error::data(format!("version {version} is past the retention; the oldest that is kept is {first}"))
                     .in_file(self.folder().display())
-                    .remedy("`headwater rebuild` for its entity brings silver's history back from the archive"))
+                    .remedy("choose a later one; in silver, `headwater rebuild` brings history back from the archive"))
             }
         }
     }

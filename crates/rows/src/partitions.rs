@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::Cursor,
     os::unix::fs::FileExt,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use arrow::{
@@ -21,7 +21,7 @@ const SPILL: &str = "keep rows in the temporary folder";
 
 enum Piece {
     Held(RecordBatch),
-    Spilled { offset: u64, bytes: usize },
+    Spilled { file: usize, offset: u64, bytes: usize },
 }
 
 pub struct Partitions {
@@ -29,8 +29,8 @@ pub struct Partitions {
     pieces: Vec<Mutex<Vec<(usize, Piece)>>>,
     memory_bytes: usize,
     held_bytes: AtomicUsize,
-    file: File,
-    file_bytes: AtomicU64,
+    /// Each with its length. Writers to one file would wait for each other.
+    files: Vec<Mutex<(File, u64)>>,
 }
 
 /// The keys, which are a batch's last column.
@@ -40,8 +40,9 @@ pub fn keys_of(batch: &RecordBatch) -> &[i128] {
 
 impl Partitions {
     pub fn new(count: usize, memory_bytes: usize) -> Result<Self> {
-        let (pieces, file) = ((0..count).map(|_| Mutex::default()).collect(), tempfile::tempfile().context(SPILL)?);
-        Ok(Self { pieces, memory_bytes, held_bytes: 0.into(), file, file_bytes: 0.into() })
+        let files = (0..crate::threads()).map(|_| Ok(Mutex::new((tempfile::tempfile().context(SPILL)?, 0))));
+        let pieces = (0..count).map(|_| Mutex::default()).collect();
+        Ok(Self { pieces, memory_bytes, held_bytes: 0.into(), files: files.collect::<Result<_>>()? })
     }
 
     pub fn count(&self) -> usize {
@@ -68,17 +69,20 @@ impl Partitions {
         let mut writer = StreamWriter::try_new(room, batch.schema_ref())?;
         writer.write(batch)?;
         let bytes = writer.into_inner()?;
-        let offset = self.file_bytes.fetch_add(bytes.len() as u64, Relaxed);
-        self.file.write_all_at(&bytes, offset)?;
-        Ok(Piece::Spilled { offset, bytes: bytes.len() })
+        let free = self.files.iter().enumerate().find_map(|(file, own)| Some((file, own.try_lock()?)));
+        let (file, mut own) = free.unwrap_or_else(|| (0, self.files[0].lock()));
+        let offset = own.1;
+        own.0.write_all_at(&bytes, offset)?;
+        own.1 += bytes.len() as u64;
+        Ok(Piece::Spilled { file, offset, bytes: bytes.len() })
     }
 
     fn load(&self, piece: Piece) -> Result<Vec<RecordBatch>, ArrowError> {
         match piece {
             Piece::Held(batch) => Ok(vec![batch]),
-            Piece::Spilled { offset, bytes } => {
+            Piece::Spilled { file, offset, bytes } => {
                 let mut bytes = vec![0; bytes];
-                self.file.read_exact_at(&mut bytes, offset)?;
+                self.files[file].lock().0.read_exact_at(&mut bytes, offset)?;
                 StreamReader::try_new(Cursor::new(bytes), None)?.collect()
             }
         }

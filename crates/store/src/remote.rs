@@ -58,6 +58,11 @@ fn described(error: Error) -> io::Error {
         _ => io::ErrorKind::Other,
     };
     let message = error.to_string();
+    let element = |name: &str| message.split_once(&format!("<{name}>"))?.1.split(['<', '\n']).next();
+    let message = match element("Code").zip(element("Message")) {
+        Some((code, text)) => format!("the store answered {code}: {text}"),
+        None => message,
+    };
     let words = message
         .split_whitespace()
         .map(|word| if word.contains("://") { word.split('?').next().unwrap_or(word) } else { word });

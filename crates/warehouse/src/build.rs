@@ -180,7 +180,7 @@ impl Run<'_> {
         })?;
         built.warnings.extend(Doubts::warnings(&doubts, self.layout));
 
-        let (commits, mut counts) = tables.finish(|source| !feeds[source].is_empty())?;
+        let (commits, mut counts) = tables.finish(self.options.memory, |source| !feeds[source].is_empty())?;
         counts
             .entry(format!("core.{}", self.layout.model.name))
             .and_modify(|core| *core = Counts { read: own.read, rejected: own.rejected, ..*core });
@@ -198,8 +198,8 @@ impl Run<'_> {
     fn partitions(&self, feeds: &[Vec<Version>], has_base: bool) -> Result<Partitions> {
         let of_source = |(source, versions): (usize, &Vec<Version>)| {
             let files = versions.iter().flat_map(|version| &version.commit.files).flat_map(|(_, rows)| &rows.files);
-            let row_bytes = |own: usize| 64 + own.min(64 * self.layout.given[source].len());
-            files.map(|file| file.rows() * row_bytes(file.row_bytes())).sum::<usize>()
+            let fields = self.sources[source].as_ref().map_or(&[][..], |source| &source.plan.fields);
+            files.map(|file| file.rows() * (64 + file.row_bytes_of(fields))).sum::<usize>()
         };
         let bytes = feeds.iter().enumerate().map(of_source).sum::<usize>() * if has_base { 1 + feeds.len() } else { 1 };
         let half = self.options.memory.pool_bytes() / 2;

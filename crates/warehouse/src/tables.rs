@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::{array::ArrayRef, datatypes::FieldRef};
+use headwater_engine::Memory;
 use headwater_lake::{
     Attempt, Ledger, Table, Zone,
     manifest::{Counts, TableChange},
@@ -20,6 +21,9 @@ use crate::{
     layout::Layout,
     rows::{Role, Rows},
 };
+
+/// With less memory, tables are finished one after another.
+const SIDE_BY_SIDE_BYTES: usize = 400 << 20;
 
 type Commits = Vec<(Table, TableChange)>;
 
@@ -130,19 +134,27 @@ impl<'a> Tables<'a> {
     }
 
     /// The commits to make, and each table's counts. Only the stage tables of sources that `has_news` are replaced.
-    pub fn finish(self, has_news: impl Fn(usize) -> bool + Sync) -> Result<(Commits, BTreeMap<String, Counts>)> {
-        let finished =
-            parallel_map(&self.0, |output| match (output.target.lock().take(), output.writer.lock().take()) {
-                (Some(target), Some(Writer::Merging(staged, gone))) => staged.merge_into(target, &Gone::Under(gone)),
-                (Some(target), Some(Writer::Adding(files, rows))) => {
-                    let change = match output.role {
-                        Role::Stage(source) if has_news(source) => target.replace_files(&files.finish()?),
-                        _ => target.append_files(&files.finish()?),
-                    };
-                    Ok((Counts { read: rows, inserted: rows, ..Counts::default() }, change?))
-                }
-                _ => Ok(Default::default()),
-            })?;
+    pub fn finish(
+        self,
+        memory: Memory,
+        has_news: impl Fn(usize) -> bool + Sync,
+    ) -> Result<(Commits, BTreeMap<String, Counts>)> {
+        let finish = |output: &Output| match (output.target.lock().take(), output.writer.lock().take()) {
+            (Some(target), Some(Writer::Merging(staged, gone))) => staged.merge_into(target, &Gone::Under(gone)),
+            (Some(target), Some(Writer::Adding(files, rows))) => {
+                let change = match output.role {
+                    Role::Stage(source) if has_news(source) => target.replace_files(&files.finish()?),
+                    _ => target.append_files(&files.finish()?),
+                };
+                Ok((Counts { read: rows, inserted: rows, ..Counts::default() }, change?))
+            }
+            _ => Ok(Default::default()),
+        };
+        // A merge keeps all threads busy by itself for much of its time, and each thread holds a row group.
+        let finished = match memory.pool_bytes() < SIDE_BY_SIDE_BYTES {
+            true => self.0.iter().map(finish).collect::<Result<Vec<_>>>()?,
+            false => parallel_map(&self.0, finish)?,
+        };
         let counts = self.0.into_iter().zip(&finished).map(|(output, (counts, _))| (output.name, *counts)).collect();
         Ok((finished.into_iter().filter_map(|(_, change)| change).collect(), counts))
     }

@@ -155,7 +155,7 @@ fn a_batch_whose_hashes_do_not_fit_in_memory_gives_the_same_tables() {
     let feed_within = |limit: &str| {
         let project = Project::new("{keys: [id], valid_from: value}");
         for day in 0..2 {
-            let value = |id: u32| id % 1000 + u32::from(id % 50 == 0) * day;
+            let value = |id: u32| id % 1000 + u32::from(id.is_multiple_of(50)) * day;
             let rows: String = (day * 100..700_000 + day * 50).map(|id| format!("{id},{}\n", value(id))).collect();
             project.write("staging/e/all.csv", format!("id,value\n500,0\n{rows}777,2000\n"));
             project.succeed(&["run", "--memory-limit", limit]);

@@ -25,6 +25,7 @@ use headwater_spec::{
 };
 
 use super::{Delivered, Loader, MAX_PASSES, Replay, recipe};
+use crate::EntityReport;
 
 const ERASE: &str = "erase rows";
 
@@ -47,6 +48,8 @@ pub struct Eraser<'a> {
 struct Found {
     /// The line on which each record starts, and whether it is to go.
     records: Vec<(u64, bool)>,
+    /// The lines of the rejected rows that go only because they mention the key.
+    doubtful: Vec<u64>,
     /// Each record has lines of its own.
     has_lines: bool,
     is_parquet: bool,
@@ -120,6 +123,23 @@ impl<'a> Eraser<'a> {
         self.values.iter().all(|values| values.iter().any(has_word))
     }
 
+    /// `None` unless the rejected record, a JSON object, has each of the key's fields.
+    fn is_key_of(&self, record: &str) -> Option<bool> {
+        let record: serde_json::Map<String, serde_json::Value> = serde_json::from_str(record).ok()?;
+        let zone = self.loader.project.timezone;
+        let is_equal = |(field, values): (&FieldRef, &Vec<String>)| {
+            let (_, own) = record.iter().find(|(name, _)| reference(name) == reference(field.name()))?;
+            let own = own.as_str().map_or(own.to_string(), |text| text.trim().to_owned());
+            let typed = |text: &str| constant_from_text(text, Some(data_type_of(field.data_type())), zone);
+            Some(values.iter().any(|value| *value == own || typed(&own).is_some_and(|own| typed(value) == Some(own))))
+        };
+        self.fields.iter().zip(&self.values).map(is_equal).try_fold(true, |all, equal| Some(all & equal?))
+    }
+
+    pub fn is_value(&self, text: &str) -> bool {
+        self.values.iter().flatten().any(|value| value == text)
+    }
+
     fn search(&self, file: &Delivered, replay: Option<&Replay>) -> Result<Found> {
         let (loader, memory) = (self.loader, &self.ledger.memory);
         let (layout, mut steps) = match replay.map(|replay| replay.prepare(loader, memory)).transpose()?.flatten() {
@@ -151,18 +171,20 @@ impl<'a> Eraser<'a> {
             resume_at: 0,
             chunk_bytes: 4 << 20,
         };
-        let (mut reader, mut records) = (Reader::open(input, 0, layout)?, Vec::new());
+        let (mut reader, mut records, mut doubtful) = (Reader::open(input, 0, layout)?, Vec::new(), Vec::new());
         while let Some(chunk) = reader.next_chunk(layout)? {
             chunk.decode(layout, &mut |piece| {
                 let prepared = preprocessor.prepare(piece)?;
                 let matches = prepared.tables.first().map(|own| self.matches(&own.batch)).transpose()?;
                 records.extend(prepared.lines.into_iter().zip(matches.iter().flat_map(BooleanArray::values)));
                 records.extend(prepared.rejected.iter().filter_map(|row| {
-                    let goes = match &row.record {
-                        Record::Fields(text) => self.is_mentioned(text),
-                        Record::Unparsed(bytes) => self.is_mentioned(&String::from_utf8_lossy(bytes)),
+                    let (text, is_sure) = match &row.record {
+                        Record::Fields(text) => (text.into(), self.is_key_of(text)),
+                        Record::Unparsed(bytes) => (String::from_utf8_lossy(bytes), None),
                     };
-                    Some((row.error.place.line?, goes))
+                    let (line, goes) = (row.error.place.line?, is_sure.unwrap_or_else(|| self.is_mentioned(&text)));
+                    doubtful.extend((goes && is_sure.is_none()).then_some(line));
+                    Some((line, goes))
                 }));
                 Ok(())
             })?;
@@ -172,6 +194,7 @@ impl<'a> Eraser<'a> {
         let shares_lines = records.windows(2).any(|pair| pair[0].0 == pair[1].0);
         Ok(Found {
             records,
+            doubtful,
             has_lines: reader.lines().is_some() && !shares_lines,
             is_parquet: is_parquet && !shares_lines,
         })
@@ -182,13 +205,19 @@ impl<'a> Eraser<'a> {
         self.search(file, None).ok().is_none_or(|found| found.records.iter().any(|(_, goes)| *goes))
     }
 
-    pub fn erase(&self, file: &Delivered, replay: &Replay) -> Result<Erasure> {
+    pub fn erase(&self, file: &Delivered, replay: &Replay, report: &mut EntityReport) -> Result<Erasure> {
         // The copy gets a checksum of its own, which must not hide damage to the old one.
         file.finish(file.open(self.loader, None, None)?.0, None)?;
         let found = self.search(file, Some(replay))?;
         if !found.records.iter().any(|(_, goes)| *goes) {
             return Ok(Erasure::Needless);
         }
+        report.warn(found.doubtful.iter().map(|line| {
+            Error::data(format!(
+                "the rejected row of line {line} was erased too: its key is unknown, and it holds the value"
+            ))
+            .in_file(&file.record.path)
+        }));
         if !found.has_lines && !found.is_parquet {
             return Ok(Erasure::Impossible);
         }

@@ -271,6 +271,7 @@ impl<'a> Loader<'a> {
                 steps,
                 counts: changes.counts,
                 changes: commits,
+                spared: changes.spared,
             },
             tables,
         ))

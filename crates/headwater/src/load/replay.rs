@@ -14,7 +14,7 @@ use arrow::{
 use headwater_formats::{ColumnMemory, Layout, Memory, Written};
 use headwater_lake::{
     Home, Zone,
-    manifest::{Batch, CdcMark, FileRecord, Steps},
+    manifest::{Batch, CdcMark, FileRecord, Spared, Steps},
 };
 use headwater_rows::{parquet::RowSet, preprocess::Recipe};
 use headwater_spec::{
@@ -82,10 +82,27 @@ impl Replay {
             && self.batch.load.iter().flat_map(|load| load.counts.values()).any(|counts| counts.rejected > 0)
     }
 
+    fn has_lost_rows(&self) -> bool {
+        self.batch.all_files().any(|file| file.archived.as_ref().is_some_and(|copy| copy.erased.is_some()))
+    }
+
+    /// What the rejected rows kept from being deleted, if the files may lack those rows.
+    pub(super) fn spared(&self) -> Option<&Spared> {
+        self.batch.load.as_ref()?.spared.as_ref().filter(|_| self.applied.is_some() || self.has_lost_rows())
+    }
+
     /// The layout and the steps for reading the files, given what the rebuild has settled so far.
     /// `None` if they are those of any other batch.
     pub(super) fn prepare(&self, loader: &Loader, memory: &Memory) -> Result<Option<(Layout, Recipe)>> {
-        let Some((read, types)) = &self.written else { return Ok(None) };
+        let Some((read, types)) = &self.written else {
+            // The rows that were erased may have decided a type or a spelling, so those of the first load hold, unless
+            // the settings have changed them since.
+            let (entity, first) = (loader.entity, self.batch.load.as_ref().filter(|_| self.has_lost_rows()));
+            let layout = first.and_then(|load| {
+                Layout::new(&entity.settings, &entity.config.read, loader.project.timezone, &load.steps.memory).ok()
+            });
+            return layout.map(|layout| Ok((layout, recipe(entity, loader.project, loader.key.as_ref())?))).transpose();
+        };
         let mut written = Written { origins: HashMap::new(), types: types.clone() };
         let (mut entity, mut memory) = (loader.entity.clone(), memory.clone());
         let mut already_masked = Vec::new();

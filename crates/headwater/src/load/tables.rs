@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::FieldRef;
+use headwater_formats::data_type_of;
 use headwater_lake::{
     Attempt, Ledger, Table, Zone,
-    manifest::{CdcMark, Counts, Extent, TableChange},
+    manifest::{CdcMark, Counts, Extent, Spared, TableChange},
     writer::{Appended, Appender, Delivery, Diff, Gone, KeySet, Policy, Target},
 };
 use headwater_rows::{
@@ -33,6 +34,7 @@ pub struct Changes {
     pub warnings: Vec<Error>,
     /// The batch's rows in the entity's own bronze table.
     pub bronze: BronzeRows,
+    pub spared: Option<Spared>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,10 @@ pub struct Tables<'a> {
 struct Scope {
     skipped: Vec<bool>,
     gone: Gone,
+}
+
+fn key_columns(shape: &TableShape) -> Vec<String> {
+    shape.key.iter().map(|field| format!("{} {}", field.name(), data_type_of(field.data_type()))).collect()
 }
 
 impl Tables<'_> {
@@ -88,7 +94,7 @@ impl Tables<'_> {
                     skipped: prints.parent_rows().iter().map(|&row| parent.skipped[row as usize]).collect(),
                     gone: parent.gone.clone(),
                 }),
-                None => Some(self.own_scope(&delivery, &mut batch.rejects, &batch.lines, &mut changes.warnings)?),
+                None => Some(self.own_scope(&delivery, &mut batch.rejects, &batch.lines, &mut changes)?),
             };
             let rejected = if table == 0 { batch.rejects.count } else { 0 };
             scopes.push(self.change_table(table, &delivery, appended, scope, rejected, &mut changes)?);
@@ -125,6 +131,8 @@ impl Tables<'_> {
             sort_order: settings.sort_order,
             slot: self.request.slot,
             zone: self.loader.project.timezone,
+            trusts_stored_keys: (self.ledger.identity.as_ref())
+                .is_some_and(|(silver_type, keys)| *silver_type == settings.silver_type() && *keys == settings.keys),
         };
         let provenance = self.loader.provenance(self.request, 0, self.ledger);
         let has_marks = self.request.makes_delta() || self.request.extent == Extent::Delta;
@@ -142,6 +150,10 @@ impl Tables<'_> {
             let mut diff = silver.diff(delivery, policy, skipped, &gone)?;
             if table == 0 {
                 self.guard_deletes(&diff, counts.read, silver.exists())?;
+            }
+            if table == 0 && matches!(&gone, Gone::Except(keys) if !keys.is_empty()) {
+                let hashes = silver.retained_keys(&diff, shape)?.iter().map(|key| format!("{key:x}")).collect();
+                changes.spared = Some(Spared::Keys { columns: key_columns(shape), hashes });
             }
             counts = Counts { rejected, ..diff.counts(counts.read) };
             if self.request.makes_delta() {
@@ -217,7 +229,7 @@ impl Tables<'_> {
         delivery: &Delivery,
         rejects: &mut Rejects,
         lines: &[LineRun],
-        warnings: &mut Vec<Error>,
+        changes: &mut Changes,
     ) -> Result<Scope> {
         let (request, prints) = (self.request, delivery.prints);
         let newer = self.newer_keys(delivery.shape)?;
@@ -237,10 +249,16 @@ impl Tables<'_> {
             }
             return Ok(Scope { skipped, gone: Gone::Under(deleted) });
         }
-        let has_unknown_keys =
-            rejects.has_unknown_keys || request.replay.as_ref().is_some_and(Replay::holds_rejected_rows);
+        let mut has_unknown_keys = rejects.has_unknown_keys;
+        match request.replay.as_ref().and_then(Replay::spared) {
+            Some(Spared::Keys { columns, hashes }) if *columns == key_columns(delivery.shape) => {
+                rejects.keys.extend(hashes.iter().filter_map(|hash| u128::from_str_radix(hash, 16).ok()));
+            }
+            other => has_unknown_keys |= other.is_some(),
+        }
         if has_unknown_keys && !self.loader.entity.settings.keys.is_empty() {
-            warnings.push(Error::data(
+            changes.spared = Some(Spared::All);
+            changes.warnings.push(Error::data(
                 "nothing is deleted in this batch, because the keys of some of its rejected rows are unknown",
             ));
             return Ok(Scope { skipped, gone: Gone::Under(KeySet::default()) });

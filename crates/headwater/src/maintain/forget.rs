@@ -70,6 +70,16 @@ fn erase(
             replayer.stand_ins.insert(path.clone(), eraser.copy_bronze(&path, kept)?);
         }
     }
+    let mut marks = replayer.batches.iter_mut().filter_map(|batch| batch.watermark.as_mut());
+    if marks.next_back().is_some_and(|last| last.value.as_ref().is_some_and(|value| eraser.is_value(value))) {
+        report.warn([Error::data("the watermark is the key's value, and the next read needs it")
+            .remedy("forget the key once more after a later load")]);
+    }
+    marks.for_each(|earlier| drop(earlier.value.take_if(|value| eraser.is_value(value))));
+    if rows == 0 && obsolete.is_empty() {
+        report.warn([Error::data("no row has that key, so nothing was erased")
+            .remedy("give the value as bronze has it, after any substitution")]);
+    }
     let mut replay = EntityReport::default();
     let checked = replayer.run(options, &mut replay).and_then(|()| {
         match count(&eraser, &home.draft().lake.table(Zone::Bronze, &home.entity)?)? {
@@ -117,7 +127,7 @@ fn erase_from(
         return Ok(());
     }
     let (replay, files) = Replay::new(home, batch, true)?;
-    let erasures: Vec<Erasure> = files.iter().map(|file| eraser.erase(file, &replay)).collect::<Result<_>>()?;
+    let erasures: Vec<Erasure> = files.iter().map(|file| eraser.erase(file, &replay, report)).collect::<Result<_>>()?;
     let stubborn = erasures.iter().zip(&files).find(|(erasure, _)| matches!(erasure, Erasure::Impossible));
     if let Some((_, file)) = stubborn {
         if batch.load.as_ref().is_none_or(|load| load.steps.memory.tables.len() > 1) {

@@ -53,6 +53,17 @@ pub fn maintain(project: &Project, options: &MaintainOptions, observer: &dyn Obs
     for zone in [Zone::Silver, Zone::Core, Zone::Gold] {
         homes.extend(lake.all_homes(zone)?);
     }
+    if options.verify {
+        for entity in &project.entities {
+            let home = lake.home(&entity.name)?;
+            if lake.has_table(Zone::Silver, &home.entity)? && homes.iter().all(|known| known.name() != home.name()) {
+                homes.push(home);
+            }
+        }
+        if homes.is_empty() {
+            return Err(Error::data("the lake holds nothing to verify").in_file(real.root().display()));
+        }
+    }
     let is_named =
         |home: &Home, name: &String| [&home.entity, &home.name()].iter().any(|own| own.eq_ignore_ascii_case(name));
     if let Some(name) = options.only.iter().find(|name| !homes.iter().any(|home| is_named(home, name))) {

@@ -37,6 +37,9 @@ pub fn verify(
     report: &mut Maintained,
 ) -> Result<()> {
     let remedy = format!("`headwater rebuild {}` makes the tables anew", home.name());
+    if ledger.batches == 0 && home.zone != Zone::Gold {
+        home.table(home.zone, &home.entity, ledger)?;
+    }
     let scratch = tempfile::tempdir().context("make a temporary folder")?;
     let mut replayed = home.clone();
     replayed.lake = home.lake.at(scratch.path().to_owned());
@@ -44,7 +47,7 @@ pub fn verify(
         && replay(project, home, &replayed, ledger, observer, report).map_err(|error| report.errors.push(error))
             == Ok(true);
     for (zone, name) in tables_of(home, ledger)? {
-        let check = || {
+        let mut check = || {
             let table =
                 if zone == Zone::Gold { home.lake.table(zone, &name)? } else { home.table(zone, &name, ledger)? };
             if !table.is_plain() {
@@ -52,6 +55,14 @@ pub fn verify(
             }
             let (rows, hash) =
                 digest(&table).map_err(|error| if zone == Zone::Gold { error } else { error.remedy(&remedy) })?;
+            let versions = Vec::from_iter(table.horizon()?..table.version().map_or(0, |latest| latest + 1));
+            let is_foreign = parallel_map(&versions, |&version| Ok(table.commit_at(version)?.batch.is_none()))
+                .map_err(|error| if zone == Zone::Gold { error } else { error.remedy(&remedy) })?;
+            if home.zone == Zone::Core && is_foreign.contains(&true) {
+                report.warnings.push(
+                    Error::data(format!("another writer has committed to {}.{name}", zone.name())).remedy(&remedy),
+                );
+            }
             let is_compared = has_replay && matches!(zone, Zone::Bronze | Zone::Silver);
             let problem = match is_compared.then(|| digest(&replayed.lake.table(zone, &name)?)).transpose()? {
                 Some((expected, _)) if expected != rows => {

@@ -88,6 +88,7 @@ impl Diff {
             skipped: &skipped,
             gone,
             doubts_hashes: keeps_missing,
+            trusts_stored_keys: policy.trusts_stored_keys,
             claimed,
         };
         let (

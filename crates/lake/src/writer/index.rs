@@ -17,7 +17,7 @@ use headwater_spec::{Context, Result};
 use headwater_store::{self as store, NewFile, SharedFile};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Target, history::VALID_TO};
+use super::{Diff, Target, history::VALID_TO};
 use crate::{Home, Zone, manifest::TableChange};
 
 #[derive(Default)]
@@ -177,6 +177,11 @@ impl Target<'_> {
     pub(super) fn keep_index_if_it_fits(&mut self) {
         let fits = self.rows.rows() * PRINT_BYTES <= self.attempt.home.lake.hash_bytes;
         self.index = self.files.iter().filter(|_| fits).map(|_| OnceLock::new()).collect();
+    }
+
+    /// The key hashes of the rows that stay although a snapshot does not hold them.
+    pub fn retained_keys(&self, diff: &Diff, shape: &TableShape) -> Result<Vec<u128>> {
+        Stored { target: self, shape }.keys(&diff.retained)
     }
 
     /// The [stored rows](Self::stored_rows) for whose key hash `look_up` has something, and what it has.

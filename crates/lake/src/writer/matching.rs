@@ -19,6 +19,7 @@ use headwater_spec::{Result, SortOrder};
 
 use super::{
     Delivery, Gone,
+    balance::{Balance, Unsettled},
     diff::{comparator, position, sorted},
     index::{FileIndex, Stored},
 };
@@ -26,6 +27,8 @@ use super::{
 const UNMATCHED: u32 = u32::MAX;
 const PART_ROWS: usize = 512 << 10;
 const MAX_PARTS: usize = 1024;
+/// Odd, and more than any number of rows.
+const UNBALANCED: i64 = 1 << 40 | 1;
 
 /// Row numbers are those of the batch (new) or the table (old).
 #[derive(Default)]
@@ -78,13 +81,22 @@ impl<'a> Side<'a> {
         self.rows.map_or(self.first_row + at as u32, |rows| rows[at])
     }
 
-    fn to_batch(self) -> Result<RecordBatch> {
+    /// Its unsettled rows. `on_settled` is given the numbers of the others.
+    fn to_batch(self, unsettled: &Unsettled, mut on_settled: impl FnMut(u32)) -> Result<RecordBatch> {
+        let is_kept = |&at: &usize| {
+            let is_kept = unsettled.holds(self.keys[at]);
+            if !is_kept {
+                on_settled(self.row(at));
+            }
+            is_kept
+        };
+        let kept: Vec<usize> = (0..self.keys.len()).filter(is_kept).collect();
         let columns: [ArrayRef; 3] = [
-            Arc::new(UInt32Array::from_iter_values((0..self.keys.len()).map(|at| self.row(at)))),
-            Arc::new(UInt64Array::from(self.hashes.to_vec())),
-            Arc::new(Decimal128Array::from(bytemuck::cast_slice::<_, i128>(self.keys).to_vec())),
+            Arc::new(UInt32Array::from_iter_values(kept.iter().map(|&at| self.row(at)))),
+            Arc::new(UInt64Array::from_iter_values(kept.iter().map(|&at| self.hashes[at]))),
+            Arc::new(Decimal128Array::from_iter_values(kept.iter().map(|&at| self.keys[at] as i128))),
         ];
-        batch(self.keys.len(), columns.map(|column| ("", column)))
+        batch(kept.len(), columns.map(|column| ("", column)))
     }
 }
 
@@ -118,6 +130,7 @@ pub struct Matcher<'a> {
     pub gone: &'a Gone,
     /// Rows with equal hashes may differ all the same.
     pub doubts_hashes: bool,
+    pub trusts_stored_keys: bool,
     /// For each new row, whether a stored one stands for it.
     pub claimed: Vec<AtomicBool>,
 }
@@ -136,26 +149,57 @@ type Contested = (u32, u64, u32);
 
 impl Matcher<'_> {
     pub fn run(&self) -> Result<Matches> {
-        let (prints, files) = (self.new.prints, Vec::from_iter(0..self.stored.files()));
+        let prints = self.new.prints;
         if !prints.is_spilled() {
             let (keys, hashes) = prints.read(0..prints.rows())?;
-            let probe = |lookup: &Lookup| {
-                parallel_map(&files, |&file| Ok(self.probe(lookup, Side::of_file(&*self.stored.index(file)?))))
-            };
+            let probe = |lookup: &Lookup| self.each_stored(|old| Ok(self.probe(lookup, old)));
             return self.match_part(Side { keys: &keys, hashes: &hashes, rows: None, first_row: 0 }, probe);
         }
-        let partitions = Partitions::new(prints.rows().div_ceil(PART_ROWS).min(MAX_PARTS), 0)?;
-        parallel_map(&prints.blocks(), |rows| {
-            let (keys, hashes) = prints.read(rows.clone())?;
-            partitions
-                .add(0, &Side { keys: &keys, hashes: &hashes, rows: None, first_row: rows.start as u32 }.to_batch()?)
+        let (unsettled, room) = (self.unsettled()?, self.stored.target.attempt.home.lake.hash_bytes);
+        let partitions =
+            Partitions::new(unsettled.share_of(prints.rows()).div_ceil(PART_ROWS).clamp(1, MAX_PARTS), room)?;
+        self.each_new(|new| {
+            partitions.add(0, &new.to_batch(&unsettled, |row| self.claimed[row as usize].store(true, Relaxed))?)
         })?;
-        parallel_map(&files, |&file| partitions.add(1, &Side::of_file(&*self.stored.index(file)?).to_batch()?))?;
+        let settled = self.each_stored(|old| {
+            let mut current_rows = 0;
+            partitions.add(1, &old.to_batch(&unsettled, |_| current_rows += 1)?)?;
+            Ok(Matches { current_rows, ..Matches::default() })
+        })?;
         let parts = parallel_map(&Vec::from_iter(0..partitions.count()), |&partition| {
             let sides: Vec<Gathered> = partitions.take(partition, 2)?.into_iter().map(Gathered::new).collect();
             self.match_part(sides[0].side(), |lookup| Ok(vec![self.probe(lookup, sides[1].side())]))
         });
-        parts.map(Matches::join)
+        Ok(Matches::join(parts?.into_iter().chain(settled)))
+    }
+
+    fn each_new(&self, visit: impl Fn(Side) -> Result<()> + Sync) -> Result<()> {
+        let visited = parallel_map(&self.new.prints.blocks(), |rows| {
+            let (keys, hashes) = self.new.prints.read(rows.clone())?;
+            visit(Side { keys: &keys, hashes: &hashes, rows: None, first_row: rows.start as u32 })
+        });
+        visited.map(drop)
+    }
+
+    fn each_stored<R: Send>(&self, visit: impl Fn(Side) -> Result<R> + Sync) -> Result<Vec<R>> {
+        parallel_map(&Vec::from_iter(0..self.stored.files()), |&file| visit(Side::of_file(&*self.stored.index(file)?)))
+    }
+
+    /// A key that the batch repeats cannot be balanced, unless the table repeats it too.
+    fn unsettled(&self) -> Result<Unsettled> {
+        if self.doubts_hashes || !self.trusts_stored_keys {
+            return Ok(Unsettled::everything());
+        }
+        let balance = Balance::within(self.stored.target.attempt.home.lake.hash_bytes);
+        self.each_new(|new| {
+            balance.add(new.keys, new.hashes, |at| if self.skipped[new.row(at) as usize] { UNBALANCED } else { 1 });
+            Ok(())
+        })?;
+        self.each_stored(|old| {
+            balance.add(old.keys, old.hashes, |_| -1);
+            Ok(())
+        })?;
+        Ok(balance.unsettled())
     }
 
     fn match_part(

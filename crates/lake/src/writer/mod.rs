@@ -1,6 +1,7 @@
 //! The table writer. A batch's rows are encoded once, into bronze's files; silver is then changed by
 //! comparing hashes, and by copying those encoded columns wherever it can.
 
+mod balance;
 mod compact;
 mod diff;
 mod edit;
@@ -41,6 +42,8 @@ pub struct Policy {
     pub slot: DateTime<Utc>,
     /// Of times that name none.
     pub zone: chrono_tz::Tz,
+    /// Earlier batches have made sure that no two stored rows have one key.
+    pub trusts_stored_keys: bool,
 }
 
 /// One table's part of a batch.

@@ -87,6 +87,7 @@ impl<'a> Staged<'a> {
             sort_order: SortOrder::Descending,
             slot: Utc::now(),
             zone: chrono_tz::UTC,
+            trusts_stored_keys: false,
         };
         let mut diff = target.diff(&delivery, policy, vec![false; rows.rows()], gone)?;
         Ok((diff.counts(rows.rows() as u64), target.apply(&mut diff, &delivery, policy)?))

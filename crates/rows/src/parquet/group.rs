@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Chunk;
 
 const GROUP_ROWS: usize = 256 << 10;
-const GROUP_BYTES: usize = 48 << 20;
+const GROUP_BYTES: usize = 16 << 20;
 
 /// A row group. A column that it lacks is all null.
 pub struct Group {

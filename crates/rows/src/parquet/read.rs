@@ -68,12 +68,17 @@ impl DataFile {
 
     /// About how much a decoded row takes.
     pub fn row_bytes(&self) -> usize {
-        let column = |column: &parquet::file::metadata::ColumnChunkMetaData| {
-            column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size())
-        };
-        let bytes: i64 =
-            self.metadata.metadata().row_groups().iter().flat_map(|group| group.columns()).map(column).sum();
-        bytes as usize / self.rows().max(1) + 8 * self.fields().len()
+        self.row_bytes_of(self.fields())
+    }
+
+    pub fn row_bytes_of(&self, fields: &[FieldRef]) -> usize {
+        let names: std::collections::HashSet<&String> = fields.iter().map(|field| field.name()).collect();
+        let chunks = self.metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let bytes: i64 = chunks
+            .filter(|chunk| chunk.column_path().parts().first().is_some_and(|name| names.contains(name)))
+            .map(|chunk| chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()))
+            .sum();
+        bytes as usize / self.rows().max(1) + 8 * fields.len()
     }
 
     pub fn groups(&self) -> usize {
