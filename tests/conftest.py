@@ -9,6 +9,8 @@ import pytest
 from deltalake import DeltaTable
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+# How much more memory the code of a debug build takes than that of a release.
+DEBUG_MEGABYTES = 60 if "/debug/" in os.environ.get("HEADWATER_BINARY", "") else 0
 
 
 class Project:

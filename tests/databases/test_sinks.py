@@ -15,6 +15,7 @@ SERVERS = ("postgres", "mysql", "sqlite", "sqlserver")
 
 @pytest.fixture
 def folder(project, database):
+    database.connect()
     folder = Folder(project.root)
     folder.write("headwater.yaml", {"name": "test", "sources": [{"name": "in", **project.source}]})
     return folder

@@ -41,7 +41,9 @@ def test_ctrl_c_stops_a_run_promptly_and_leaves_nothing(project):
     assert "interrupted" in run.stderr.read()
 
 
-@pytest.mark.parametrize("change", [lambda file: file.truncate(20_000_000), lambda file: file.write(b"id,value\n9,9\n")])
+@pytest.mark.parametrize(
+    "change", [lambda file: file.truncate(20_000_000), lambda file: file.write(b"id,value\n9,9\n")]
+)
 def test_a_file_that_changes_while_it_is_read_is_not_loaded(project, change):
     run, _ = start_long_run(project)
     run.send_signal(signal.SIGSTOP)

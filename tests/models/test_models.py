@@ -10,6 +10,7 @@ import pyarrow as pa
 from deltalake import write_deltalake
 
 from bench.timing import timed
+from tests.conftest import DEBUG_MEGABYTES
 
 
 def model(name, entity, attributes, **more):
@@ -113,7 +114,7 @@ def test_a_model_far_larger_than_the_memory_limit_stays_within_it(warehouse):
         duckdb.sql(f"copy (select id, {text} as v from range({rows}) t(id)) to '{warehouse.staged('a.parquet')}'")
         warehouse.build("--only", "e", "--at", f"2026-01-0{day}")
         command = [os.environ["HEADWATER_BINARY"], "run", "--only=m", f"--memory-limit={limit}MB"]
-        assert timed(command, [], warehouse.root)[1] < limit
+        assert timed(command, [], warehouse.root)[1] < limit + DEBUG_MEGABYTES
     counts = "count(*) as n, count(__valid_to) as ended, count_if(left(v, 32) = md5(id::varchar)) as first"
     found = json.loads(warehouse.command("sql", "--json", f"select {counts} from core.m_history").stdout)
     assert found == {"n": rows + rows // 50, "ended": rows // 50, "first": rows}

@@ -47,6 +47,28 @@ fn blank_length(text: &str) -> usize {
     text.len() - rest.len()
 }
 
+/// The position of each `from` that starts a query with no `select`, and so means `select * from`.
+pub fn bare_froms(tokens: &[Token]) -> Vec<usize> {
+    let is_any = |token: &Token, words: &[&str]| words.iter().any(|word| token.is(word));
+    // For each open bracket: whether a `from` needs no `select` put before it, and the one that does so far.
+    let (mut levels, mut bare) = (vec![(false, None)], Vec::new());
+    for (at, token) in tokens.iter().enumerate() {
+        let follows = |words: &[&str]| at > 0 && is_any(&tokens[at - 1], words);
+        let Some(level) = levels.last_mut() else { break };
+        match () {
+            _ if token.is("(") => levels.push((follows(&["extract", "trim", "substring", "substr", "overlay"]), None)),
+            _ if token.is(")") => bare.extend(levels.pop().and_then(|level| level.1)),
+            _ if is_any(token, &["union", "except", "intersect"]) && !follows(&["*"]) => {
+                bare.extend(std::mem::take(level).1)
+            }
+            _ if is_any(token, &["select", "delete", "show"]) => *level = (true, None),
+            _ if token.is("from") && !level.0 && !follows(&["distinct"]) => *level = (true, Some(at)),
+            _ => {}
+        }
+    }
+    bare.into_iter().chain(levels.into_iter().filter_map(|level| level.1)).collect()
+}
+
 pub fn tokens(sql: &str) -> Vec<Token<'_>> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut tokens = Vec::new();

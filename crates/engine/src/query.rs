@@ -20,7 +20,7 @@ use crate::{
     Frame, Memory, Rows,
     catalog::{self, Catalog, Moment, View},
     dialect, is_out_of_memory,
-    lexer::{Kind, Token, tokens},
+    lexer::{Kind, Token, bare_froms, tokens},
     session::{failed, session},
 };
 
@@ -79,7 +79,7 @@ pub(crate) fn parsable(sql: &str) -> Option<String> {
         let names_zone = pair[0].written.starts_with(|c: char| c.is_ascii_digit()) && pair[0].written.contains('_');
         names_zone || (pair[0].is("as") && pair[1].is("of")) || (pair[1].is("-") && pair[0].after.is_empty())
     };
-    (!tokens.windows(2).any(is_special)).then(|| sql.to_owned())
+    (!tokens.windows(2).any(is_special) && bare_froms(&tokens).is_empty()).then(|| sql.to_owned())
 }
 
 pub(crate) struct Query<'a> {
@@ -151,8 +151,9 @@ impl<'a> Query<'a> {
     /// The query with names in lower case, and with the lake's tables registered under names that the engine can parse.
     fn rewrite(&mut self, tokens: &[Token]) -> Result<String> {
         let mut sql = String::new();
-        let mut position = 0;
+        let (mut position, bare) = (0, bare_froms(tokens));
         while let Some(token) = tokens.get(position) {
+            sql += if bare.contains(&position) { "select * " } else { "" };
             let previous = position.checked_sub(1).map(|previous| &tokens[previous]);
             let rest = &tokens[position..];
             let must_be_table =

@@ -11,8 +11,7 @@ use datafusion::{
     sql::sqlparser::{
         ast::{
             BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-            ObjectName, Select, SelectFlavor, SelectItem, TimezoneInfo, Value, VisitMut, VisitorMut,
-            visit_expressions_mut,
+            ObjectName, TimezoneInfo, Value, VisitMut, visit_expressions_mut,
         },
         dialect::GenericDialect,
         parser::Parser,
@@ -83,23 +82,8 @@ fn wrap(expression: &mut Expr, function: &str) {
     *expression = fill(&format!("{function}($1)"), std::slice::from_ref(expression));
 }
 
-/// `from t` means `select * from t`.
-struct AllColumns;
-
-impl VisitorMut for AllColumns {
-    type Break = ();
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
-        ControlFlow::Continue(())
-    }
-}
-
 /// Rewrites what the engine lacks, or would do differently.
 pub fn translate(node: &mut impl VisitMut) {
-    _ = node.visit(&mut AllColumns);
     _ = visit_expressions_mut(node, |expression| {
         match expression {
             Expr::Function(function) => {

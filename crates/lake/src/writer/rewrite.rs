@@ -28,6 +28,7 @@ const EDIT: &str = "change rows";
 const FEED_FOLDER: &str = "_change_data";
 /// Smaller row groups are joined with their neighbours rather than copied.
 const SMALL_GROUP_ROWS: usize = 4096;
+const SMALL_GROUP_BYTES: u64 = 1 << 20;
 const FILE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
 
 /// A row group to take rows from.
@@ -296,7 +297,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_small(&self, group: &GroupPlace) -> bool {
-        self.joins_small_groups && group.rows.len() < SMALL_GROUP_ROWS
+        self.joins_small_groups && group.rows.len() < SMALL_GROUP_ROWS && group.unpacked_bytes < SMALL_GROUP_BYTES
     }
 
     fn write_feed(&mut self, rows: &RecordBatch, changes: &[Change]) -> Result<()> {

@@ -199,6 +199,7 @@ pub struct GroupPlace {
     group: usize,
     pub rows: Range<u32>,
     pub bytes: u64,
+    pub unpacked_bytes: u64,
 }
 
 /// Files whose rows are numbered straight through. Lists of row numbers are always in ascending order.
@@ -242,7 +243,8 @@ impl RowSet {
             for (group, metadata) in data.metadata.metadata().row_groups().iter().enumerate() {
                 let end = u32::try_from(i64::from(start) + metadata.num_rows()).ok().filter(|&end| end < u32::MAX);
                 let end = end.ok_or("it has more rows than the limit of 4 billion").context("change the table")?;
-                groups.push(GroupPlace { file, group, rows: start..end, bytes: metadata.compressed_size() as u64 });
+                let (bytes, unpacked_bytes) = (metadata.compressed_size() as u64, metadata.total_byte_size() as u64);
+                groups.push(GroupPlace { file, group, rows: start..end, bytes, unpacked_bytes });
                 start = end;
             }
         }
