@@ -37,7 +37,7 @@ use_object_stores() {
     export PATH="$PATH:$cache/servers/bin:$cache/azurite/node_modules/.bin"
     if ! command -v minio >/dev/null; then
         command -v micromamba >/dev/null || { echo "Install micromamba, or put minio on the PATH." >&2 && return 1; }
-        micromamba create --yes --quiet --prefix "$cache/servers" --channel conda-forge minio-server
+        micromamba create --yes --quiet --prefix "$cache/servers" --channel conda-forge minio-server=2025.01.20.14.49.07
     fi
     command -v npm >/dev/null || need_packages nodejs npm
     command -v azurite-blob >/dev/null || npm install --silent --prefix "$cache/azurite" azurite@3.35.0

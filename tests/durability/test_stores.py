@@ -21,7 +21,9 @@ from tests.durability.conftest import deliver, start, totals
 def test_the_behaviour_suite_passes(request, server, url):
     variables = {"HEADWATER_TEST_STORE": url, "HEADWATER_TEST_STRIDE": "7", **request.getfixturevalue(server)}
     command = ["cargo", "test", "--locked", "--workspace", "--test", "behaviour"]
-    done = subprocess.run(command, cwd=REPOSITORY, env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=REPOSITORY, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -3,6 +3,7 @@
 
 mod cases;
 mod durability;
+#[cfg(debug_assertions)]
 mod failure_points;
 mod large;
 mod model;

@@ -13,6 +13,7 @@ use datafusion::{
     error::DataFusionError,
     logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, cast},
 };
+use headwater_formats::type_name;
 use headwater_spec::{Error, Result, names, pipeline::transform::SortKey};
 
 pub(crate) use self::{
@@ -91,6 +92,18 @@ impl Frame {
 
     pub(crate) fn type_of(&self, column: &Named) -> DataType {
         self.plan.schema().data_type(&Column::new_unqualified(&column.id)).cloned().unwrap_or(DataType::Null)
+    }
+
+    /// The type that the values of all these columns fit.
+    pub(crate) fn shared_type(&self, columns: &[Named]) -> Result<DataType> {
+        columns.iter().try_fold(DataType::Null, |shared, column| {
+            let own = self.type_of(column);
+            common_type(&shared, &own).ok_or_else(|| {
+                let (name, own, shared) = (&column.name, type_name(&own), type_name(&shared));
+                Error::definition(format!("`{name}` is {own}, but the columns before it are {shared}"))
+                    .remedy("cast them to one type first")
+            })
+        })
     }
 
     pub(crate) fn value_as(&self, column: &Named, data_type: &DataType) -> Expr {

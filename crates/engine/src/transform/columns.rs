@@ -1,11 +1,9 @@
 //! Steps that change columns and leave the rows as they are.
 
-use arrow::datatypes::DataType;
 use datafusion::{
     functions::expr_fn::coalesce,
     logical_expr::{Expr, cast, lit},
 };
-use headwater_formats::type_name;
 use headwater_spec::{
     Error, Result,
     names::{self, is_within},
@@ -16,7 +14,7 @@ use super::Step;
 use crate::{
     Frame, Planner,
     dialect::{kernels::HASH_KEY, macros},
-    frame::{Named, common_type, constant},
+    frame::{Named, constant},
     parse_type,
 };
 
@@ -67,19 +65,7 @@ impl Step for Cast {
 
 /// The first of `columns` that is not null, or else `default`.
 fn first_present(frame: &Frame, columns: &[Named], default: Option<&String>) -> Result<Expr> {
-    let mut shared = DataType::Null;
-    for column in columns {
-        let own = frame.type_of(column);
-        shared = common_type(&shared, &own).ok_or_else(|| {
-            let message = format!(
-                "`{}` is {}, but the columns before it are {}",
-                column.name,
-                type_name(&own),
-                type_name(&shared)
-            );
-            Error::definition(message).remedy("cast them to one type first")
-        })?;
-    }
+    let shared = frame.shared_type(columns)?;
     let default = default.map(|text| constant(text, &columns[0].name, &shared)).transpose()?;
     let typed = columns.iter().filter(|column| !frame.type_of(column).is_null());
     let values: Vec<Expr> = typed.map(|column| cast(column.value(), shared.clone())).chain(default).collect();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::{array::AsArray, datatypes::DataType};
+use arrow::array::AsArray;
 use datafusion::{
     common::{Column, ScalarValue, UnnestOptions},
     datasource::MemTable,
@@ -11,7 +11,7 @@ use datafusion::{
     functions_nested::expr_fn::make_array,
     logical_expr::{Expr, ExprFunctionExt, cast, lit},
 };
-use headwater_formats::{limits::MAX_COLUMNS, type_name};
+use headwater_formats::limits::MAX_COLUMNS;
 use headwater_spec::{
     Error, Result,
     pipeline::transform::{Pivot, Unpivot},
@@ -21,7 +21,7 @@ use super::Step;
 use crate::{
     Frame, Planner,
     dialect::macros,
-    frame::{Named, by_id, common_type},
+    frame::{Named, by_id},
     session::failed,
 };
 
@@ -81,19 +81,7 @@ fn planner_name(taken: &[Named], name: &str) -> String {
 impl Step for Unpivot {
     fn apply(&self, frame: Frame, planner: &mut Planner) -> Result<Frame> {
         let (kept, melted) = (frame.all(&self.id_vars)?, frame.all(&self.value_vars)?);
-        let mut shared = DataType::Null;
-        for column in &melted {
-            let own = frame.type_of(column);
-            shared = common_type(&shared, &own).ok_or_else(|| {
-                let message = format!(
-                    "`{}` is {}, but the columns before it are {}",
-                    column.name,
-                    type_name(&own),
-                    type_name(&shared)
-                );
-                Error::definition(message).remedy("cast them to one type first")
-            })?;
-        }
+        let shared = frame.shared_type(&melted)?;
         let list = |item: &dyn Fn((usize, &Named)) -> Expr| make_array(melted.iter().enumerate().map(item).collect());
         let lists = vec![
             (self.var_name.clone().unwrap_or("variable".to_owned()), list(&|(_, column)| lit(&column.name))),
