@@ -1,4 +1,4 @@
-"""Throwaway databases and object stores on loopback, for the benchmark and the tests."""
+"""Throwaway servers on loopback, for the benchmark and the tests."""
 
 import base64
 import os
@@ -40,7 +40,10 @@ def serving(
     finally:
         # PostgreSQL takes SIGINT, and MariaDB SIGTERM, as the order to stop without waiting for clients.
         server.send_signal(2 if "postgres" in Path(str(command[0])).name else 15)
-        server.wait(60)
+        try:
+            server.wait(30)
+        except subprocess.TimeoutExpired:
+            server.kill()
 
 
 @contextmanager
@@ -150,3 +153,40 @@ def azurite() -> Iterator[dict[str, str]]:
             with BlobServiceClient.from_connection_string(connection) as client:
                 client.create_container("lake")
             yield {"AZURE_STORAGE_CONNECTION_STRING": connection}
+
+
+@contextmanager
+def redis() -> Iterator[str]:
+    """Its URL."""
+    with tempfile.TemporaryDirectory(prefix="headwater-server-") as name:
+        port = free_port()
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--requirepass", PASSWORD, "--save", ""]
+        with serving(command, accepts_connections(port), Path(name) / "log"):
+            yield f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
+
+
+@contextmanager
+def openssh() -> Iterator[tuple[int, Path]]:
+    """Its port, and a folder with its keys `ed25519` and `rsa`. It lets in the keys `user` and `locked`, to SFTP only."""
+    with tempfile.TemporaryDirectory(prefix="headwater-server-") as name:
+        folder, port = Path(name), free_port()
+        keys = [("ed25519", "ed25519", ""), ("rsa", "rsa", ""), ("user", "ed25519", ""), ("locked", "rsa", PASSWORD)]
+        for file, kind, passphrase in keys:
+            subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", folder / file], check=True)
+        (folder / "allowed").write_text((folder / "user.pub").read_text() + (folder / "locked.pub").read_text())
+        (folder / "config").write_text(f"""ListenAddress 127.0.0.1:{port}
+            HostKey {folder}/ed25519
+            HostKey {folder}/rsa
+            AuthorizedKeysFile {folder}/allowed
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            StrictModes no
+            PerSourcePenalties no
+            PidFile none
+            Subsystem sftp internal-sftp
+            ForceCommand internal-sftp""")
+        # As root it would want a system account to drop its rights to, so it is made to see another user.
+        disguise = ["unshare", "--map-user=nobody", "--map-group=nogroup"] if os.geteuid() == 0 else []
+        command = [*disguise, shutil.which("sshd"), "-D", "-e", "-f", folder / "config"]
+        with serving(command, accepts_connections(port), folder / "log"):
+            yield port, folder

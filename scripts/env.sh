@@ -12,15 +12,21 @@ use_python_tools() {
     export PATH="$cache/venv/bin:$PATH"
 }
 
-# QuickETL and the schedulers that tests and benchmarks compare with. They need Python 3.12.
-use_peer_tools() {
-    export HEADWATER_PEER_PYTHON="$cache/peers/bin/python"
-    cmp -s requirements-peers.txt "$cache/peers/installed.txt" && return
+# Installs requirements-NAME.txt in an environment of its own, with Python 3.12.
+need_environment() {
+    cmp -s "requirements-$1.txt" "$cache/$1/installed.txt" && return
     local python
     for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python 3.12; do [ -x "$python" ] && break; done
-    uv venv --quiet --clear --python "$python" "$cache/peers"
-    uv pip install --quiet --system-certs --python "$HEADWATER_PEER_PYTHON" -r requirements-peers.txt
-    cp requirements-peers.txt "$cache/peers/installed.txt"
+    uv venv --quiet --clear --python "$python" "$cache/$1"
+    uv pip install --quiet --system-certs --python "$cache/$1/bin/python" -r "requirements-$1.txt"
+    cp "requirements-$1.txt" "$cache/$1/installed.txt"
+}
+
+# QuickETL, the schedulers and the Singer tap that tests and benchmarks run.
+use_peer_tools() {
+    need_environment peers
+    need_environment taps
+    export HEADWATER_PEER_PYTHON="$cache/peers/bin/python" HEADWATER_TEST_TAP="$cache/taps/bin/tap-postgres"
 }
 
 # Installs those of some Debian packages that are missing.
@@ -32,12 +38,16 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet "$@"
 }
 
-# MinIO from conda-forge, and Microsoft's emulator of Azure Storage from npm.
-use_object_stores() {
-    export PATH="$PATH:$cache/servers/bin:$cache/azurite/node_modules/.bin"
-    if ! command -v minio >/dev/null; then
-        command -v micromamba >/dev/null || { echo "Install micromamba, or put minio on the PATH." >&2 && return 1; }
-        micromamba create --yes --quiet --prefix "$cache/servers" --channel conda-forge minio-server=2025.01.20.14.49.07
+# MinIO, Redis and OpenSSH from conda-forge, which starts no system service, and Microsoft's emulator of Azure Storage.
+use_servers() {
+    export PATH="$cache/servers/bin:$PATH:$cache/azurite/node_modules/.bin"
+    local packages="minio-server=2025.01.20.14.49.07 redis-server=8.8.0 openssh=10.5p1"
+    if [ "$(cat "$cache/servers/installed.txt" 2>/dev/null)" != "$packages" ]; then
+        command -v micromamba >/dev/null || { echo "Install micromamba." >&2 && return 1; }
+        rm -rf "$cache/servers"
+        # shellcheck disable=SC2086
+        micromamba create --yes --quiet --prefix "$cache/servers" --channel conda-forge $packages
+        echo "$packages" >"$cache/servers/installed.txt"
     fi
     command -v npm >/dev/null || need_packages nodejs npm
     command -v azurite-blob >/dev/null || npm install --silent --prefix "$cache/azurite" azurite@3.35.0

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from bench import servers
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 # How much more memory the code of a debug build takes than that of a release.
 DEBUG_MEGABYTES = 60 if "/debug/" in os.environ.get("HEADWATER_BINARY", "") else 0
@@ -70,3 +72,15 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("../shared/data is absent")
     return folder
+
+
+@pytest.fixture(scope="module")
+def minio():
+    with servers.minio() as variables:
+        yield variables
+
+
+@pytest.fixture(scope="module")
+def azurite():
+    with servers.azurite() as variables:
+        yield variables

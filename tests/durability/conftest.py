@@ -1,22 +1,6 @@
 import os
 import subprocess
 
-import pytest
-
-from bench import servers
-
-
-@pytest.fixture(scope="session")
-def minio():
-    with servers.minio() as variables:
-        yield variables
-
-
-@pytest.fixture(scope="session")
-def azurite():
-    with servers.azurite() as variables:
-        yield variables
-
 
 def deliver(project, day, rows=200):
     lines = "".join(f"{n},{n * day % 7}\n" for n in range(day, day + rows))

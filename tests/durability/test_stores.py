@@ -13,17 +13,26 @@ import uuid
 import pytest
 from deltalake import DeltaTable
 
+from bench import servers
 from tests.conftest import REPOSITORY, Project
 from tests.durability.conftest import deliver, start, totals
 
 
+def behaviour_modules():
+    """Those that have tests."""
+    files = sorted((REPOSITORY / "crates/cli/tests/behaviour").glob("*.rs"))
+    return [file.stem for file in files if "#[test]" in file.read_text()]
+
+
+# Azurite slows down as it fills, and stalls when it collects garbage after ten minutes, so each part gets a new server.
+@pytest.mark.parametrize("module", behaviour_modules())
 @pytest.mark.parametrize(("server", "url"), [("minio", "s3://lake"), ("azurite", "az://lake")])
-def test_the_behaviour_suite_passes(request, server, url):
-    variables = {"HEADWATER_TEST_STORE": url, "HEADWATER_TEST_STRIDE": "7", **request.getfixturevalue(server)}
-    command = ["cargo", "test", "--locked", "--workspace", "--test", "behaviour"]
-    done = subprocess.run(
-        command, cwd=REPOSITORY, env=os.environ | variables, capture_output=True, text=True, check=False
-    )
+def test_the_behaviour_suite_passes(server, url, module):
+    command = ["cargo", "test", "--locked", "--workspace", "--test", "behaviour", "--", f"{module}::"]
+    with getattr(servers, server)() as variables:
+        variables = os.environ | variables | {"HEADWATER_TEST_STORE": url, "HEADWATER_TEST_STRIDE": "7"}
+        done = subprocess.run(command, cwd=REPOSITORY, env=variables, capture_output=True, text=True, check=False)
+    assert "running 0 tests" not in done.stdout
     assert done.returncode == 0, done.stdout + done.stderr
 
 

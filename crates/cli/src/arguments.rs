@@ -90,6 +90,17 @@ pub enum Command {
         #[command(flatten)]
         project: ProjectOption,
     },
+    /// Delivers files to an entity of a manual source, for the next run to load
+    Upload {
+        entity: String,
+        #[arg(value_name = "FILE", required_unless_present = "discard")]
+        files: Vec<PathBuf>,
+        /// First drops the entity's uploads that are still waiting
+        #[arg(long)]
+        discard: bool,
+        #[command(flatten)]
+        project: ProjectOption,
+    },
     /// Shows the freshness and last result of each entity and model
     Status(ProjectArgument),
     /// Lists every batch of an entity, a child table or a model's table, with its counts
@@ -159,13 +170,14 @@ pub enum Command {
 impl Command {
     /// Whether it may change the lake or a sink.
     pub fn writes(&self) -> bool {
-        use Command::{Backfill, Maintain, Rebuild, Restore, Run, Workflow};
+        use Command::{Backfill, Maintain, Rebuild, Restore, Run, Upload, Workflow};
         matches!(
             self,
             Run(_)
                 | Backfill { .. }
                 | Rebuild { .. }
                 | Restore { .. }
+                | Upload { .. }
                 | Maintain(_)
                 | Workflow(WorkflowCommand::Run(_))
         )

@@ -220,6 +220,17 @@ pub fn build() -> (Value, String) {
     (json, text)
 }
 
+pub fn uploaded(done: &headwater::Uploaded) -> String {
+    let lines = [("discarded", &done.discarded), ("uploaded", &done.files)]
+        .map(|(verb, names)| names.iter().map(|name| format!("{verb} {name}\n")).collect::<String>());
+    let next = if done.files.is_empty() {
+        String::new()
+    } else {
+        format!("\nNext:\n  headwater run --only {}\n", done.entity)
+    };
+    printable(&(lines.concat() + &next))
+}
+
 fn time(time: DateTime<Utc>, project: &Project) -> String {
     time.with_timezone(&project.timezone).format("%Y-%m-%d %H:%M:%S").to_string()
 }

@@ -211,6 +211,10 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             );
             show(json!(found), found.to_yaml());
         }
+        Command::Upload { entity, files, discard, project } => {
+            let done = headwater::upload(&open(project.file.as_deref())?, entity, files, *discard)?;
+            show(json!(done), display::uploaded(&done));
+        }
         Command::Status(project) => {
             let project = open(project.path())?;
             let status = headwater::status(&project)?;

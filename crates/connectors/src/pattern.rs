@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use headwater_spec::{Context, Error, Result};
 
-use crate::folder::{is_passed_over, name_order};
+use crate::files::{Entry, Folder, is_passed_over, name_order};
 
 pub struct PathPattern {
     /// The part before any wildcard.
@@ -15,11 +15,19 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
+    /// A name that exists is not a pattern, whatever it holds.
     pub fn new(path: &Path) -> Result<Self> {
+        Self::parse(path, Path::exists)
+    }
+
+    pub fn in_store(path: &Path) -> Result<Self> {
+        Self::parse(path, |_| false)
+    }
+
+    fn parse(path: &Path, exists: fn(&Path) -> bool) -> Result<Self> {
         let parts = || path.components().filter(|part| part.as_os_str() != ".");
-        // A name that exists is not a pattern, whatever it holds.
         let is_pattern = |part: &Path| {
-            !part.exists() && part.file_name().is_some_and(|name| name.to_string_lossy().contains(['*', '?', '[', '{']))
+            !exists(part) && part.file_name().is_some_and(|name| name.to_string_lossy().contains(['*', '?', '[', '{']))
         };
         let length = (1..=parts().count()).find(|&length| is_pattern(&parts().take(length).collect::<PathBuf>()));
         let Some(fixed) = length.map(|length| length - 1) else {
@@ -44,9 +52,7 @@ impl PathPattern {
         }
         let is_data = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
-            let is_bookkeeping =
-                name.starts_with('_') && !name.contains('=') && (entry.file_type().is_dir() || self.glob.is_none());
-            entry.depth() == 0 || !(is_passed_over(&name) || is_bookkeeping)
+            entry.depth() == 0 || !(is_passed_over(&name) || self.is_bookkeeping(&name, entry.file_type().is_dir()))
         };
         let walk = walkdir::WalkDir::new(&start)
             .follow_links(true)
@@ -61,6 +67,28 @@ impl PathPattern {
         }
         files.sort_by_cached_key(|path| name_order(&path.to_string_lossy()));
         Ok(files)
+    }
+
+    fn is_bookkeeping(&self, name: &str, is_folder: bool) -> bool {
+        name.starts_with('_') && !name.contains('=') && (is_folder || self.glob.is_none())
+    }
+
+    /// As [`Self::files`], in a store.
+    pub fn files_in(&self, store: &dyn Folder) -> Result<Vec<(PathBuf, Entry)>> {
+        let mut files = match store.find(&self.fixed)? {
+            Some(file) if !file.is_folder && self.glob.is_none() => return Ok(vec![(self.fixed.clone(), file)]),
+            Some(start) if start.is_folder => {
+                store.below(&start, self.glob.as_ref().map_or(usize::MAX, |glob| glob.1))?
+            }
+            _ => Vec::new(),
+        };
+        files.retain(|file| {
+            let is_bookkeeping =
+                file.name.rsplit('/').enumerate().any(|(level, name)| self.is_bookkeeping(name, level > 0));
+            !file.is_folder && !is_bookkeeping && self.glob.as_ref().is_none_or(|(glob, _)| glob.is_match(&file.name))
+        });
+        files.sort_by_cached_key(|file| name_order(&file.name));
+        Ok(files.into_iter().map(|file| (self.fixed.join(&file.name), file)).collect())
     }
 
     /// Whether it could match the file at `path`, or one inside it.

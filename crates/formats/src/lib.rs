@@ -27,6 +27,7 @@ mod xml;
 
 pub use arrow_input::ArrowReader;
 pub use block::{Fault, Piece, TablePiece, Unparsed, quoted};
+pub use json::{MessageLines, write_on_one_line};
 pub use layout::{ColumnInfo, ColumnMemory, Layout, Memory, Settled, TableInfo, Written};
 pub use lines::{Lines, Speller, spell};
 pub use parquet_file::ParquetSource;

@@ -2,9 +2,14 @@
 
 use std::{collections::HashSet, fmt::Write};
 
-use headwater_connectors::database::{self, TableDescription};
-use headwater_spec::{Context, Error, Project, ReadOptions, Result, Source, SourceKind, names};
+use headwater_connectors::{
+    database::{self, TableDescription},
+    files,
+};
+use headwater_spec::{Error, Family, Project, ReadOptions, Result, Source, SourceKind, names};
 use serde::Serialize;
+
+use crate::intake;
 
 #[derive(Debug, Serialize)]
 pub struct Discovered {
@@ -32,10 +37,15 @@ pub fn discover(project: &Project, source: &str) -> Result<Discovered> {
             let remedy = names::suggest(source, project.sources.iter().map(|each| each.name.as_str()));
             Error::definition(format!("the project has no source `{source}`")).remedy(remedy)
         })?;
-    let found = if source.kind.is_database() {
-        tables(&database::discover(source, &project.root, project.timezone)?)
-    } else {
-        folders(source)?
+    let found = match source.kind.family() {
+        Family::Database => tables(&database::discover(source, &project.root, project.timezone)?),
+        Family::Files if source.kind != SourceKind::Manual => {
+            folders(project, source).map_err(|error| project.variables.scrub(error))?
+        }
+        _ => {
+            return Err(Error::definition(format!("a {} source does not list what it has", source.kind))
+                .remedy("add an entity, and test the connection with `headwater run --dry-run`"));
+        }
     };
     let is_defined = |found: &DiscoveredEntity| {
         let mut own = project.entities.iter().filter(|entity| entity.source == source.name);
@@ -79,15 +89,17 @@ fn tables(tables: &[TableDescription]) -> Vec<DiscoveredEntity> {
     tables.iter().map(describe).collect()
 }
 
-fn folders(source: &Source) -> Result<Vec<DiscoveredEntity>> {
-    let entries = std::fs::read_dir(std::path::Path::new(".").join(&source.root))
-        .context(format_args!("list {}", source.root.display()))?;
+fn folders(project: &Project, source: &Source) -> Result<Vec<DiscoveredEntity>> {
+    let tokens = intake::tokens_folder(&headwater_lake::Lake::open(project)?);
+    let folder = files::open(intake::connection(project, source.kind, &source.config, &tokens))?;
+    let root = folder
+        .find(&source.root)?
+        .ok_or_else(|| Error::system(format!("{} does not exist", folder.show(&source.root))))?;
     let mut found = Vec::new();
-    for entry in entries.flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_data =
-            source.kind == SourceKind::Local && headwater_formats::file_type(&name, &ReadOptions::default()).is_some();
-        if !name.starts_with('.') && (entry.path().is_dir() || is_data) {
+    for files::Entry { name, is_folder, .. } in folder.below(&root, 1)? {
+        let is_data = source.kind != SourceKind::Staging
+            && headwater_formats::file_type(&name, &ReadOptions::default()).is_some();
+        if is_folder || is_data {
             found.push(DiscoveredEntity {
                 name: name.split('.').next().unwrap_or("").to_owned(),
                 path: Some(name),

@@ -1,21 +1,12 @@
-//! An entity's part of a run: its slots, and the batches of each.
+//! An entity's part of a run: its slots.
 
-use std::time::Instant;
+use std::{path::Path, time::Instant};
 
 use chrono::{DateTime, SubsecRound, Utc};
-use headwater_connectors::folder;
-use headwater_lake::{
-    Home, Lake, Ledger,
-    manifest::{Extent, LastRun},
-};
-use headwater_spec::{Entity, Error, ErrorKind, OutputFormat, Project, Result, Schedule, Times};
+use headwater_lake::{Home, Lake, Ledger, manifest::LastRun};
+use headwater_spec::{Entity, Project, Result, Schedule, Times};
 
-use crate::{
-    EntityReport, Observer, Outcome, RunOptions,
-    graph::guarded,
-    load::{Delivered, Loader, Request, extract_name},
-    selection::{self, NextBatch, Selector},
-};
+use crate::{EntityReport, Observer, Outcome, RunOptions, graph::guarded, intake::Intake, load::Loader};
 
 /// Does one entity's work, and reports how it ended.
 pub(crate) fn timed(
@@ -36,22 +27,19 @@ pub(crate) fn timed(
 pub(crate) fn run_entity(
     project: &Project,
     entity: &Entity,
-    lake: &Lake,
+    (lake, tokens): (&Lake, &Path),
     options: &RunOptions,
     observer: &dyn Observer,
     report: &mut EntityReport,
 ) -> Result<()> {
     let home = lake.home(&entity.name)?;
     let _lock = home.lock(|| observer.waiting(&entity.name))?;
-    if options.dry_run {
-        return load_slots(&Loader::new(project, entity, lake, home, observer)?.without_archive(), options, report);
+    let loader = Loader::new(project, entity, lake, home.clone(), observer);
+    let loader = loader.map(|loader| if options.dry_run { loader.without_archive() } else { loader });
+    if let Err(error) = loader.and_then(|loader| load_slots(&loader, options, tokens, report)) {
+        report.fail(project.variables.scrub(error));
     }
-    let outcome = Loader::new(project, entity, lake, home.clone(), observer)
-        .and_then(|loader| load_slots(&loader, options, report));
-    if let Err(error) = outcome {
-        report.fail(error);
-    }
-    record_run(&home, report)
+    if options.dry_run { Ok(()) } else { record_run(&home, report) }
 }
 
 pub(crate) fn record_run(home: &Home, report: &EntityReport) -> Result<()> {
@@ -60,7 +48,7 @@ pub(crate) fn record_run(home: &Home, report: &EntityReport) -> Result<()> {
     if report.errors.is_empty() { recorded } else { Ok(()) }
 }
 
-fn load_slots(loader: &Loader, options: &RunOptions, report: &mut EntityReport) -> Result<()> {
+fn load_slots(loader: &Loader, options: &RunOptions, tokens: &Path, report: &mut EntityReport) -> Result<()> {
     let mut ledger = loader.home.recover()?;
     // Taken under the lock, so that a run which had to wait is not older than the one it waited for.
     let time = options.at.unwrap_or_else(Utc::now).trunc_subsecs(6);
@@ -79,7 +67,15 @@ fn load_slots(loader: &Loader, options: &RunOptions, report: &mut EntityReport) 
                 report.status = Outcome::AlreadyLoaded;
             }
         } else if report.errors.is_empty() {
-            load_slot(loader, slot, options, &mut ledger, report)?;
+            loader.check_settings(&ledger)?;
+            let last = ledger.finished_slots.range(..slot).next_back().copied();
+            let entity = &loader.entity.at(&Times {
+                scheduled: slot,
+                executed: Utc::now(),
+                last,
+                zone: loader.project.timezone,
+            })?;
+            Intake { loader, entity, slot, options, tokens, ledger: &mut ledger, report }.run()?;
         }
     }
     Ok(())
@@ -111,110 +107,4 @@ fn due_slots(loader: &Loader, ledger: &Ledger, time: DateTime<Utc>) -> Vec<DateT
         .skip(1)
         .take_while(|slot| *slot < latest);
     missed.chain([latest]).collect()
-}
-
-fn load_slot(
-    loader: &Loader,
-    slot: DateTime<Utc>,
-    options: &RunOptions,
-    ledger: &mut Ledger,
-    report: &mut EntityReport,
-) -> Result<()> {
-    loader.check_settings(ledger)?;
-    let last = ledger.finished_slots.range(..slot).next_back().copied();
-    let entity =
-        loader.entity.at(&Times { scheduled: slot, executed: Utc::now(), last, zone: loader.project.timezone })?;
-    let mut batches = if entity.kind.is_database() {
-        vec![NextBatch::of(Vec::new())]
-    } else {
-        find_files(loader, &entity, ledger, report)?
-    };
-    if let Some(rows) = entity.config.stop_at_row() {
-        batches.truncate(if entity.config.output_format == Some(OutputFormat::Binary) {
-            rows
-        } else {
-            batches.iter().take_while(|batch| batch.archive_only).count() + 1
-        });
-        report.warn([Error::data(format!(
-            "`stop_at_row` makes this a trial of {rows} rows: it deletes nothing, and moves no watermark"
-        ))]);
-    }
-    let count = batches.len();
-    for (position, batch) in batches.into_iter().enumerate() {
-        report.warn(batch.warning.clone());
-        let mut request = request(loader, &entity, batch, ledger, slot, options)?;
-        request.finishes_slot &= position + 1 == count && report.errors.is_empty();
-        match loader.load(&request, ledger, report) {
-            // Later files go ahead of one that is rejected.
-            Err(error) if error.kind == ErrorKind::Data => {
-                report.fail(error.clone());
-                loader.reject(&request, error, ledger)?;
-            }
-            other => other?,
-        }
-    }
-    Ok(())
-}
-
-fn find_files(
-    loader: &Loader,
-    entity: &Entity,
-    ledger: &mut Ledger,
-    report: &mut EntityReport,
-) -> Result<Vec<NextBatch>> {
-    let listing = folder::list(entity, &loader.project.root)?;
-    let mut selector = Selector { entity, ledger, restamped: false };
-    let batches = selector.select(listing.files)?;
-    if selector.restamped {
-        loader.home.save_summary(ledger)?;
-    }
-    let archived = batches.iter().filter(|batch| batch.archive_only).count();
-    let nothing = if archived > 0 {
-        format!("files archived without loading: {archived}")
-    } else {
-        "every file has been loaded".to_owned()
-    };
-    report.reason = (archived == batches.len()).then(|| listing.why_empty.unwrap_or(nothing));
-    Ok(batches)
-}
-
-fn request(
-    loader: &Loader,
-    entity: &Entity,
-    batch: NextBatch,
-    ledger: &Ledger,
-    slot: DateTime<Utc>,
-    options: &RunOptions,
-) -> Result<Request> {
-    let config = &loader.entity.config;
-    let files: Vec<Delivered> =
-        batch.files.into_iter().map(|(file, resume_at)| Delivered::from_source(file, resume_at)).collect();
-    // What a watermark finds is current, whatever slot it is read in.
-    let later_slots = ledger.slots.iter().filter(|(_, other)| **other > slot && config.watermark.is_none());
-    let mut overtaken_by: Vec<u64> = later_slots.map(|(number, _)| *number).collect();
-    if let [file] = &files[..]
-        && loader.takes_files_one_by_one()
-    {
-        overtaken_by.extend(selection::went_ahead(&file.record, &loader.home, ledger)?);
-    }
-    let extent = match config.stop_at_row() {
-        Some(rows) => Extent::Trial(rows),
-        None if config.watermark.is_some() && options.full && entity.mirrors_source => Extent::Everything,
-        None if config.is_partial() => Extent::Part,
-        None => Extent::Delivery,
-    };
-    Ok(Request {
-        extract_name: extract_name(entity, slot.with_timezone(&loader.project.timezone)),
-        entity: entity.clone(),
-        slot,
-        loaded_at: Utc::now().trunc_subsecs(6),
-        finishes_slot: !batch.archive_only && !matches!(extent, Extent::Trial(_)),
-        overtaken_by,
-        files,
-        extent,
-        ignores_watermark: options.full,
-        archive_only: batch.archive_only,
-        allow_deletes: options.allow_deletes,
-        replay: None,
-    })
 }

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use age::stream::StreamWriter;
@@ -12,6 +13,7 @@ use chrono_tz::Tz;
 use headwater_formats::packing_of;
 use headwater_spec::{Compression, Context, Error, Result, pipeline::Codec};
 use headwater_store::{self as store, NewFile};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
@@ -65,7 +67,8 @@ impl<'a> Shelf<'a> {
             packing,
             erased: None,
         };
-        Copy::create(&self.attempt.home.lake, archived, self.compression, self.key)
+        let copy = Copy::create(&self.attempt.home.lake, archived, self.compression, self.key)?;
+        Ok(Copy { unsynced: Some(self.attempt.unsynced.clone()), ..copy })
     }
 
     /// Writes the manifest beside the copies, so that the archive explains itself without the rest of the lake.
@@ -150,29 +153,29 @@ fn encrypted(path: &Path) -> PathBuf {
 
 /// A writer that must be told when it has everything.
 trait Sink: Write + Send {
-    fn finish(self: Box<Self>) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<NewFile>;
 }
 
 impl Sink for NewFile {
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        self.sync()
+    fn finish(self: Box<Self>) -> Result<NewFile> {
+        Ok(*self)
     }
 }
 
 impl Sink for StreamWriter<NewFile> {
-    fn finish(self: Box<Self>) -> Result<()> {
-        (*self).finish().context("encrypt")?.sync()
+    fn finish(self: Box<Self>) -> Result<NewFile> {
+        (*self).finish().context("encrypt")
     }
 }
 
 impl Sink for flate2::write::GzEncoder<Box<dyn Sink>> {
-    fn finish(self: Box<Self>) -> Result<()> {
+    fn finish(self: Box<Self>) -> Result<NewFile> {
         (*self).finish().context("compress")?.finish()
     }
 }
 
 impl Sink for zstd::Encoder<'static, Box<dyn Sink>> {
-    fn finish(self: Box<Self>) -> Result<()> {
+    fn finish(self: Box<Self>) -> Result<NewFile> {
         (*self).finish().context("compress")?.finish()
     }
 }
@@ -182,6 +185,8 @@ pub struct Copy {
     sink: Box<dyn Sink>,
     path: PathBuf,
     archived: Archived,
+    /// Its attempt's list of files to sync before the commit, if it has one.
+    unsynced: Option<Arc<Mutex<Vec<PathBuf>>>>,
 }
 
 impl Copy {
@@ -198,7 +203,7 @@ impl Copy {
             Compression::Gzip(level) => Box::new(flate2::write::GzEncoder::new(sink, flate2::Compression::new(level))),
             Compression::Zstd => Box::new(zstd::Encoder::new(sink, 1).context("compress")?),
         };
-        Ok(Self { sink, path, archived })
+        Ok(Self { sink, path, archived, unsynced: None })
     }
 }
 
@@ -226,7 +231,7 @@ impl Recorder {
             .context(format_args!("archive {}", self.name))
     }
 
-    /// Makes the copy durable.
+    /// Ends the copy.
     pub fn finish(self) -> Result<FileRecord> {
         let mut record = FileRecord {
             size: self.size(),
@@ -234,9 +239,14 @@ impl Recorder {
             path: self.name,
             ..FileRecord::default()
         };
-        if let Some(Copy { sink, path, archived }) = self.copy {
-            sink.finish()?;
-            store::sync_folder(path.parent().unwrap_or(&path)).context(format_args!("sync {}", path.display()))?;
+        if let Some(Copy { sink, path, archived, unsynced }) = self.copy {
+            sink.finish()?.close()?;
+            match unsynced {
+                Some(later) => later.lock().push(path),
+                None => {
+                    store::sync_files(std::slice::from_ref(&path)).context(format_args!("sync {}", path.display()))?
+                }
+            }
             record.archived = Some(archived);
         }
         Ok(record)
@@ -264,7 +274,7 @@ impl Tee {
         Self { source, recorder: Recorder::new(name, copy) }
     }
 
-    /// Reads whatever is left, and makes the copy durable.
+    /// Reads whatever is left, and ends the copy.
     pub fn finish(mut self) -> Result<FileRecord> {
         let mut buffer = vec![0; STEP_BYTES];
         while self.pass(&mut buffer)? > 0 {}
@@ -318,7 +328,7 @@ pub fn seal(lake: &Lake, archived: &Archived, key: &Key) -> Result<()> {
         store::open(&clear)
             .and_then(|mut file| io::copy(&mut file, &mut sink))
             .context(format_args!("encrypt {}", clear.display()))?;
-        Sink::finish(sink)?;
+        Sink::finish(sink)?.sync()?;
         if draft != encrypted(&clear) {
             store::rename(&draft, &encrypted(&clear))?;
         }

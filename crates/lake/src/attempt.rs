@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use deltalake_core::kernel::transaction::CommitProperties;
@@ -37,13 +40,23 @@ pub struct Attempt<'a> {
     batch: u64,
     /// Those that hold its files.
     folders: Mutex<BTreeSet<PathBuf>>,
+    /// Its copies in the archive, which are synced together.
+    pub(crate) unsynced: Arc<Mutex<Vec<PathBuf>>>,
     kept: bool,
 }
 
 impl Home {
     pub fn begin(&self, batch: u64) -> Result<Attempt<'_>> {
         let id = format!("{batch:06}-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
-        Ok(Attempt { home: self, id, files: 0.into(), batch, folders: Mutex::default(), kept: false })
+        Ok(Attempt {
+            home: self,
+            id,
+            files: 0.into(),
+            batch,
+            folders: Mutex::default(),
+            unsynced: Arc::default(),
+            kept: false,
+        })
     }
 
     fn markers(&self) -> PathBuf {
@@ -154,6 +167,7 @@ impl Attempt<'_> {
 
     /// The last step before a commit.
     fn make_durable(&self) -> Result<()> {
+        store::sync_files(&self.unsynced.lock()).context("sync the archive")?;
         for folder in self.folders.lock().iter() {
             store::sync_folder(folder).context(format_args!("sync {}", folder.display()))?;
         }

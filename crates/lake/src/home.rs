@@ -59,7 +59,7 @@ impl Home {
         if self.zone == Zone::Silver { self.entity.clone() } else { format!("{}.{}", self.zone.name(), self.entity) }
     }
 
-    pub(crate) fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.lake.homes(self.zone).join(&self.entity)
     }
 

@@ -63,7 +63,7 @@ impl Key {
         blake3::derive_key("headwater mask hash 1", self.0.to_string().expose_secret().as_bytes())
     }
 
-    pub(crate) fn encrypting<W: Write>(&self, output: W) -> Result<StreamWriter<W>> {
+    pub fn encrypting<W: Write>(&self, output: W) -> Result<StreamWriter<W>> {
         let encryptor = age::Encryptor::with_recipients([&self.0.to_public() as _].into_iter()).context("encrypt")?;
         encryptor.wrap_output(output).context("encrypt")
     }
@@ -73,7 +73,7 @@ impl Key {
         writer.write_all(bytes).and_then(|()| writer.finish()).context("encrypt")
     }
 
-    pub(crate) fn decrypting<R: Read>(&self, input: R) -> Result<impl Read + use<R>> {
+    pub fn decrypting<R: Read>(&self, input: R) -> Result<impl Read + use<R>> {
         let decryptor = age::Decryptor::new_buffered(io::BufReader::new(input));
         decryptor.and_then(|decryptor| decryptor.decrypt([&self.0 as _].into_iter())).context("decrypt")
     }

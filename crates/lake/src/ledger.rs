@@ -54,7 +54,7 @@ impl Ledger {
         let is_trial = matches!(batch.extent, Extent::Trial(_));
         self.batches = batch.number;
         self.finished_slots.extend(batch.finishes_slot.then_some(batch.slot));
-        for file in batch.files.iter().filter(|_| !is_trial) {
+        for file in batch.files.iter().filter(|file| !is_trial && !file.stamp.is_empty()) {
             self.files.insert(
                 file.path.clone(),
                 KnownFile {

@@ -251,7 +251,7 @@ pub struct FileRecord {
     pub size: u64,
     /// BLAKE3 of the bytes as delivered.
     pub checksum: String,
-    /// Changes whenever the file does. It only spares reading the file again.
+    /// Changes whenever the file does. It only spares reading the file again. Empty if a connector made the file.
     pub stamp: String,
     /// For CSV and JSON: the length of the text, and the offset before which it had been loaded earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -20,7 +20,7 @@ use arrow::{
 };
 use headwater_spec::{Context, Result};
 pub use key_table::KeyTable;
-pub use parallel::{Ordered, parallel_map, threads};
+pub use parallel::{Ordered, REQUESTS_AT_ONCE, concurrent_map, parallel_map, threads};
 pub use partitions::{Partitions, keys_of};
 pub use prints::{PRINT_BYTES, Prints};
 pub use row_writer::{Encoding, RowWriter, size_of_rows};

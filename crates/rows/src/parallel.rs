@@ -9,6 +9,8 @@ use std::{
 
 use headwater_spec::Result;
 
+pub const REQUESTS_AT_ONCE: usize = 16;
+
 /// How many threads share a load: one more than the cores, since one is often waiting for the disk.
 /// The cap bounds memory, as each thread holds a chunk.
 pub fn threads() -> usize {
@@ -19,6 +21,15 @@ pub fn threads() -> usize {
 
 /// Maps `items` on all threads, keeping their order. The first failure stops the rest.
 pub fn parallel_map<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    map_on(threads(), items, map)
+}
+
+/// As [`parallel_map`], for work that mostly waits for a server.
+pub fn concurrent_map<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    map_on(REQUESTS_AT_ONCE, items, map)
+}
+
+fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], map: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     let work = || {
         let mut done = Vec::new();
@@ -29,7 +40,7 @@ pub fn parallel_map<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> Result<R>
         }
     };
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads().min(items.len())).map(|_| scope.spawn(work)).collect();
+        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(work)).collect();
         let mut results = work();
         results.extend(
             helpers

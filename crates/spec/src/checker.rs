@@ -73,6 +73,7 @@ impl Checker<'_> {
         let checked = match &node.value {
             // `type: null` is a keyword of substitutions.
             Value::Null => return keywords(schema).contains(&("null", "null")).then(|| "null".into()),
+            _ if schema["x-any"] == true => self.any(node),
             _ if node.items().is_empty() && schema["minItems"] == 1 => {
                 Err(Error::definition(format!("`{key}` is empty")))
             }
@@ -93,6 +94,22 @@ impl Checker<'_> {
         };
         let locate = |problem: Error| if problem.place.file.is_some() { problem } else { node.locate(problem) };
         checked.map_err(|problem| self.problems.push(self.variables.scrub(locate(problem)))).ok()
+    }
+
+    /// Where no schema says what a scalar is, one without quotes is a number or a boolean if JSON spells it just so.
+    fn any(&self, node: &Node) -> Result<Json> {
+        match &node.value {
+            Value::Null => Ok(Json::Null),
+            Value::List(items) => items.iter().map(|item| self.any(item)).collect(),
+            Value::Map(entries) => entries.iter().map(|(key, value)| Ok((key.text(), self.any(value)?))).collect(),
+            Value::Scalar(written) => {
+                let text = self.variables.expand(written).map_err(|problem| node.locate(problem))?;
+                let spelt = if matches!(&*text, "True" | "False") { text.to_lowercase() } else { text.clone() };
+                let is_literal =
+                    |value: &Json| value.is_boolean() || value.is_i64() || (value.is_f64() && text.contains('.'));
+                Ok(spelt.parse().ok().filter(|value| node.is_plain && is_literal(value)).unwrap_or(text.clone().into()))
+            }
+        }
     }
 
     /// The schema of the variant that a mapping's tag names.

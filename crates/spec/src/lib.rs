@@ -30,7 +30,7 @@ pub use data_type::DataType;
 pub use error::{Context, Error, ErrorKind, Place, Result};
 pub use load::{Problems, find_project_file, json_schema, load};
 pub use model::Model;
-pub use project::{Entity, Project, Source, Zones};
+pub use project::{Entity, Glob, Project, Source, Zones};
 pub use read_options::{CellRange, Character, FileType, ReadOptions};
 pub use schedule::{Cron, Schedule};
 pub use settings::{
@@ -38,11 +38,13 @@ pub use settings::{
     SilverType, SortOrder, Substitution, SubstitutionKind,
 };
 pub use source::{
-    Batching, Lookback, OutputFormat, Retention, Secret, SourceConfig, SourceKind, Watermark, watermark_comparisons,
+    Auth, Batching, Family, FileTime, KeyPlace, ListEnd, Lookback, Method, Oauth2, OutputFormat, Pagination,
+    PagingKind, ParamPlace, Payload, Retention, Secret, SourceConfig, SourceKind, Watermark, Window,
+    watermark_comparisons,
 };
 pub use standalone::FileKind;
 pub use surroundings::{Invocation, SecretProvider, Secrets, Services, Surroundings};
 pub use time::{instant_of, parse_time};
-pub use tokens::Times;
+pub use tokens::{Times, WATERMARK};
 pub use variables::Variables;
 pub use workflow::Workflow;

@@ -8,8 +8,8 @@ use std::{
 use serde_json::Value as Json;
 
 use crate::{
-    Entity, Error, FileKind, Invocation, Model, Project, Result, Services, SilverType, Source, SourceKind,
-    Surroundings, Variables, Workflow,
+    Entity, Error, Family, FileKind, Invocation, Model, OnBadRow, Project, Result, Services, SilverType, Source,
+    SourceKind, Surroundings, Variables, Workflow,
     checker::Checker,
     names,
     pipeline::Pipeline,
@@ -233,14 +233,23 @@ impl Loader<'_> {
         let mut json = item.json.clone();
         json["settings"] = overlay(defaults.1, &json["settings"]);
         json["source"]["config"] = overlay(&source.json["config"], &json["source"]["config"]);
+        let chooses_on_bad_row = json["settings"].get("on_bad_row").is_some();
         let mut entry: EntityEntry = self.checker.deserialize(item.node, json)?;
         let source = self.source(source, root)?;
-        self.checker.problems.extend(rules::check_config_keys(source.kind, item.node.nearest(&["source", "config"])));
+        self.check_config_keys(source.kind, item.node.nearest(&["source"]));
 
+        // Only on this machine can an entity's path leave its source's.
+        let is_below = !source.kind.is_local() && source.root != Path::new("");
+        let own_path = own_path.map(|path| if is_below { path.trim_start_matches('/') } else { path });
         let default_path = (source.kind == SourceKind::Staging).then_some(entry.name.0.as_str());
-        let (config, settings) = (&entry.source.config, &mut entry.settings);
+        let (config, settings) = (&mut entry.source.config, &mut entry.settings);
+        config.settle_format(source.kind);
+        let is_queue = source.kind.family() == Family::Queue;
+        if is_queue && !chooses_on_bad_row {
+            settings.on_bad_row = OnBadRow::Quarantine;
+        }
         let chosen_type = settings.silver_type;
-        if config.is_partial() {
+        if config.is_partial() || is_queue {
             settings.silver_type.get_or_insert(if settings.keys.is_empty() {
                 SilverType::Append
             } else {
@@ -262,6 +271,7 @@ impl Loader<'_> {
             source: source.name,
             kind: source.kind,
             mirrors_source: chosen_type != Some(SilverType::Append) && !entry.source.config.has_window(),
+            reads_everything: matches!(chosen_type, Some(SilverType::Snapshot | SilverType::Replace)),
             config: entry.source.config,
             settings: entry.settings,
             schedule: entry.schedule,
@@ -272,10 +282,16 @@ impl Loader<'_> {
 
     fn source(&mut self, item: &Item, root: &Path) -> Option<Source> {
         let SourceEntry { name, kind, config } = self.checker.deserialize(item.node, item.json.clone())?;
-        self.checker.problems.extend(rules::check_config_keys(kind, item.node.nearest(&["config"])));
+        self.check_config_keys(kind, item.node);
+        let root = if kind.is_local() { root } else { Path::new("") };
         let root =
             root.join(config.path.as_deref().unwrap_or(if kind == SourceKind::Staging { "staging" } else { "" }));
         Some(Source { name: name.0, kind, root, config })
+    }
+
+    fn check_config_keys(&mut self, kind: SourceKind, source: &Node) {
+        let schema = &self.schema["properties"]["sources"]["items"]["properties"]["config"];
+        self.checker.problems.extend(crate::source::rules::check_config_keys(kind, source.get("config"), schema));
     }
 
     fn models(&mut self, files: &[&Node], entities: &[(Entity, &Node)], root: &Path) -> Vec<Model> {
@@ -319,7 +335,7 @@ pub(crate) fn overlay(base: &Json, over: &Json) -> Json {
         (Json::Object(base), Json::Object(over)) => {
             let mut merged = base.clone();
             for (key, value) in over {
-                merged.insert(key.clone(), overlay(base.get(key).unwrap_or(&Json::Null), value));
+                merged.insert(key.clone(), base.get(key).map_or_else(|| value.clone(), |base| overlay(base, value)));
             }
             Json::Object(merged)
         }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Error, Model, OutputFormat, Result, Retention, Schedule, Secret, Secrets, Settings, SourceConfig, SourceKind,
-    Times, Variables,
+    Error, Family, Model, OutputFormat, Result, Retention, Schedule, Secret, Secrets, Settings, SourceConfig,
+    SourceKind, Times, Variables,
     checker::text_type,
     names,
     pipeline::{Engine, Pipeline},
@@ -278,19 +278,26 @@ pub struct Entity {
     pub kind: SourceKind,
     /// The source's folder.
     pub source_root: PathBuf,
-    /// The entity's folder or file.
+    /// The entity's folder or file, or its path at the source's URL.
     pub path: PathBuf,
     pub config: SourceConfig,
     pub settings: Settings,
     pub schedule: Option<Schedule>,
     /// Whether `--full` may delete what the source no longer has. An `append` that the user chose is history.
     pub mirrors_source: bool,
+    /// The user chose `snapshot` or `replace`, so a Singer tap is given no state.
+    pub reads_everything: bool,
 }
 
 impl Entity {
+    /// Whether a read gives only some of the current rows.
+    pub fn is_partial(&self) -> bool {
+        self.config.is_partial() || self.kind.family() == Family::Queue
+    }
+
     /// Whether the archive gets rows that Headwater has written, rather than files as they came.
     pub fn makes_extracts(&self) -> bool {
-        self.kind.is_database()
+        !matches!(self.kind.family(), Family::Files | Family::Queue)
             || self.config.cdc
             || self.config.output_format.is_some_and(|format| format != OutputFormat::Binary)
     }

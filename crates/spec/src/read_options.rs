@@ -46,6 +46,9 @@ pub struct ReadOptions {
     pub range: Option<CellRange>,
     /// The dotted path to the records in JSON, or the row element in XML.
     pub records: Option<String>,
+    /// A line that starts with `__parseError` stands for a message that could not be parsed.
+    #[serde(skip)]
+    pub has_parse_errors: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,10 @@
 //! Rules that span several keys of a project.
 
 use crate::{
-    Batching, DataType, Entity, Error, Mask, Normalization, OutputFormat, Schedule, SilverType, SourceKind, Times,
+    Batching, DataType, Entity, Error, Family, Mask, Normalization, OutputFormat, Schedule, SilverType, Times,
     names::{self, SEPARATOR, is_within, reference},
     pipeline::{Mode, Pipeline, Sink},
     project::ProjectFile,
-    tokens::WATERMARK,
-    watermark_comparisons,
     yaml::Node,
 };
 
@@ -67,22 +65,9 @@ pub(crate) fn check_pipelines(pipelines: &[Pipeline], entities: &[(Entity, &Node
     pipelines.iter().enumerate().filter_map(problem).collect()
 }
 
-/// A source's `config`, or an entity's, may hold only the keys of that kind of source.
-pub(crate) fn check_config_keys(kind: SourceKind, config: &Node) -> Vec<Error> {
-    let other = if kind.is_database() { "file sources" } else { "databases" };
-    kind.foreign_keys()
-        .iter()
-        .filter_map(|key| Some(config.get(key)?.error(format!("`{key}` is only for {other}"))))
-        .collect()
-}
-
 pub(crate) fn check_entity(entity: &Entity, node: &Node) -> Vec<Error> {
     let mut rules = Rules { entity, node, problems: Vec::new() };
-    if entity.kind.is_database() {
-        rules.database()
-    } else {
-        rules.files()
-    }
+    rules.source();
     rules.read_options();
     rules.export();
     rules.silver_type();
@@ -91,82 +76,15 @@ pub(crate) fn check_entity(entity: &Entity, node: &Node) -> Vec<Error> {
     rules.problems
 }
 
-struct Rules<'a> {
-    entity: &'a Entity,
-    node: &'a Node,
-    problems: Vec<Error>,
+pub(crate) struct Rules<'a> {
+    pub entity: &'a Entity,
+    pub node: &'a Node,
+    pub problems: Vec<Error>,
 }
 
 impl Rules<'_> {
-    fn report(&mut self, path: &[&str], message: impl std::fmt::Display, remedy: impl std::fmt::Display) {
+    pub fn report(&mut self, path: &[&str], message: impl std::fmt::Display, remedy: impl std::fmt::Display) {
         self.problems.push(self.node.nearest(path).error(message).remedy(remedy));
-    }
-
-    fn files(&mut self) {
-        let config = &self.entity.config;
-        if self.entity.kind == SourceKind::Local && config.path.is_none() {
-            self.report(&["source"], "a local source needs a `path`", "set `config.path` on the source or the entity");
-        }
-        if config.path.as_ref().is_some_and(|path| path.contains('*')) {
-            self.report(&["source", "config", "path"], "`path` is not a pattern", "put the glob in `file_name`");
-        }
-    }
-
-    fn database(&mut self) {
-        let (config, settings) = (&self.entity.config, &self.entity.settings);
-        let at = |key| ["source", "config", key];
-        if config.url.is_none() {
-            self.report(
-                &["source"],
-                "a database source needs a `url`",
-                "set `config.url` on the source, such as \"${ERP_URL}\"",
-            );
-        }
-        if config.table.is_some() == config.query.is_some() {
-            self.report(
-                &at("query"),
-                "an entity reads either a `table` or a `query`",
-                "set one of them; `headwater discover` lists the tables",
-            );
-        } else if config.query.is_some() && (config.condition.is_some() || !config.columns.is_empty()) {
-            self.report(&at("query"), "`columns` and `where` are for `table`", "write them into the query");
-        }
-        if config.condition.as_ref().is_some_and(|condition| condition.contains(WATERMARK)) {
-            self.report(
-                &at("where"),
-                format!("{WATERMARK} is only for `query`"),
-                "remove it: `watermark` adds its own condition",
-            );
-        }
-        match watermark_comparisons(config.query.as_deref().unwrap_or("")) {
-            Err(problem) => self.problems.push(self.node.nearest(&at("query")).locate(problem)),
-            Ok(found) if config.watermark.is_none() && (!found.is_empty() || config.lookback.is_some()) => {
-                self.report(
-                    &at("query"),
-                    "there is no `watermark` to compare with or look back from",
-                    "set it to the column's name",
-                );
-            }
-            Ok(_) => {}
-        }
-        let Some(watermark) = config.watermark.as_deref().map(reference) else { return };
-        let lists = |names: &[String]| names.iter().any(|name| reference(name) == watermark || name == "*");
-        if settings.fields.iter().any(|(name, field)| field.is_private() && reference(name) == watermark) {
-            self.report(
-                &at("watermark"),
-                "the watermark is stored and shown in clear, so it cannot be masked or sensitive",
-                "choose another column",
-            );
-        }
-        let is_dropped = lists(&settings.exclude)
-            || [&settings.select, &config.columns].iter().any(|names| !names.is_empty() && !lists(names));
-        if is_dropped && settings.silver_type() == SilverType::Append {
-            self.report(
-                &at("watermark"),
-                "without its watermark column, a row that is read again cannot be told from a new one",
-                "keep the column, or add `keys`",
-            );
-        }
     }
 
     fn export(&mut self) {
@@ -188,16 +106,17 @@ impl Rules<'_> {
                 "set `silver_type`: snapshot or replace if it holds all rows, upsert or append if only new ones";
             self.report(&at("path"), "what a time token chooses may hold all rows or only that period's", remedy);
         }
-        if config.is_partial() && matches!(silver_type, SilverType::Snapshot | SilverType::Replace) {
-            let message =
-                format!("a watermark or a time token reads only some rows, so {silver_type} would delete the rest");
+        if self.entity.is_partial() && matches!(silver_type, SilverType::Snapshot | SilverType::Replace) {
+            let message = format!(
+                "a watermark, a window, a time token or a queue reads only some rows, so {silver_type} would delete the rest"
+            );
             self.report(
                 &["settings", "silver_type"],
                 message,
                 "use upsert, append or scd2; `run --full` reconciles deletes",
             );
         }
-        if config.cdc && (config.is_partial() || !matches!(silver_type, SilverType::Snapshot | SilverType::Scd2)) {
+        if config.cdc && (self.entity.is_partial() || !matches!(silver_type, SilverType::Snapshot | SilverType::Scd2)) {
             self.report(
                 &at("cdc"),
                 "`cdc` compares whole reads by key",
@@ -212,7 +131,9 @@ impl Rules<'_> {
                 "remove them",
             );
         }
-        if config.output_format == Some(OutputFormat::Binary) && (self.entity.kind.is_database() || config.cdc) {
+        if config.output_format == Some(OutputFormat::Binary)
+            && (self.entity.kind.family() != Family::Files || config.cdc)
+        {
             self.report(
                 &at("output_format"),
                 "`binary` passes files on untouched, with no rows to compare",

@@ -81,7 +81,7 @@ impl Surroundings {
         let Some(name) = endpoint.get("profile") else { return Ok(endpoint.clone()) };
         let profile =
             self.variables.expand(name.text()).and_then(|name| chosen(self.profiles.as_ref(), "profile", &name));
-        let keys = ["type", "connection", "table", "path", "format", "options"];
+        let keys = ["type", "connection", "table", "path", "format", "options", "storage_options"];
         let profile = profile.map_err(|problem| name.locate(problem))?.keeping(|key| keys.contains(&key));
         Ok(endpoint.keeping(|key| key != "profile").over(&profile))
     }

@@ -5,9 +5,9 @@ use std::str::FromStr;
 use chrono::{DateTime, Days, NaiveDate, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
 
-use crate::{Error, Result, checker::text_type, names};
+use crate::{Error, Result, SourceKind, checker::text_type, names};
 
-/// Stands for the watermark in a query. It is filled in by the database source, not here.
+/// Stands for the watermark in a query or a request. The source fills it in.
 pub const WATERMARK: &str = "[__WATERMARK__]";
 
 const FORMATS: [(&str, &str); 16] = [
@@ -36,8 +36,21 @@ const PARTS: [(&str, &str); 7] =
 pub struct TokenFormat(String);
 
 impl TokenFormat {
-    pub fn default_for(is_database: bool) -> Self {
-        Self(FORMATS[usize::from(is_database)].1.to_owned())
+    pub fn default_for(kind: SourceKind) -> Self {
+        if kind == SourceKind::Salesforce {
+            Self::exact()
+        } else {
+            Self(FORMATS[usize::from(kind.is_database())].1.to_owned())
+        }
+    }
+
+    /// With the offset, so that an hour which the clocks repeat is not in doubt.
+    pub(crate) fn exact() -> Self {
+        Self(FORMATS[5].1.to_owned())
+    }
+
+    pub fn spell(&self, time: DateTime<Tz>) -> String {
+        time.format(&self.0).to_string()
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -125,7 +138,7 @@ impl Times {
                 Error::definition(format!("the offset in [__{token}__] is not valid"))
                     .remedy("write it like _MINUS_2_DAYS; the units are SECONDS, MINUTES, HOURS, DAYS and WEEKS")
             })?;
-        Ok(time.format(&format.0).to_string())
+        Ok(format.spell(time))
     }
 }
 
@@ -154,7 +167,7 @@ mod tests {
         let zone = chrono_tz::Europe::Stockholm;
         let scheduled = crate::parse_time(at, zone).unwrap();
         Times { scheduled, executed: scheduled + TimeDelta::minutes(5), last: None, zone }
-            .render(&format!("[__{token}__]"), &TokenFormat::default_for(false))
+            .render(&format!("[__{token}__]"), &TokenFormat::default_for(SourceKind::Local))
     }
 
     #[test]

@@ -13,6 +13,8 @@ const MAX_NODES: usize = 2_000_000;
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
+    /// A scalar without quotes.
+    pub is_plain: bool,
     file: Arc<str>,
     line: usize,
     column: usize,
@@ -50,7 +52,7 @@ impl Node {
     /// A mapping with other entries. Anything else stays as it is.
     fn with_entries(&self, entries: impl Iterator<Item = (Node, Node)>) -> Self {
         let Value::Map(_) = self.value else { return self.clone() };
-        Self { value: Value::Map(entries.collect()), file: self.file.clone(), line: self.line, column: self.column }
+        Self { value: Value::Map(entries.collect()), file: self.file.clone(), ..*self }
     }
 
     pub fn keeping(&self, keeps: impl Fn(&str) -> bool) -> Self {
@@ -129,12 +131,21 @@ pub fn parse(text: &str, file: &str) -> Result<Node> {
                 .in_column(cause.marker().col() + 1)
                 .remedy("indent with spaces, and put quotes around values that hold : # [ ] { } or ,")
         })?;
-        let here = |value| Node { value, file: file.clone(), line: span.start.line(), column: span.start.col() + 1 };
+        let here = |value| Node {
+            value,
+            is_plain: false,
+            file: file.clone(),
+            line: span.start.line(),
+            column: span.start.col() + 1,
+        };
         let (node, anchor) = match event {
             Event::Scalar { value, style, anchor_id, .. } => {
-                let null = matches!(style, ScalarStyle::Plain { .. })
-                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (here(if null { Value::Null } else { Value::Scalar(value.into_owned()) }), anchor_id)
+                let is_plain = matches!(style, ScalarStyle::Plain { .. });
+                let null = is_plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                (
+                    Node { is_plain, ..here(if null { Value::Null } else { Value::Scalar(value.into_owned()) }) },
+                    anchor_id,
+                )
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if open.len() == MAX_DEPTH {

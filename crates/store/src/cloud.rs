@@ -40,6 +40,15 @@ const CONNECTION_STRING: [(&str, &str); 4] = [
     ("SharedAccessSignature", "sas_token"),
     ("BlobEndpoint", "endpoint"),
 ];
+const CREDENTIALS: [&str; 7] = [
+    "access_key_id",
+    "secret_access_key",
+    "session_token",
+    "connection_string",
+    "account_key",
+    "sas_token",
+    "client_secret",
+];
 
 type Options = Vec<(String, String)>;
 
@@ -49,6 +58,21 @@ pub fn connect<'a>(
     options: impl IntoIterator<Item = (&'a str, &'a str)>,
     variables: &Variables,
 ) -> Result<PathBuf> {
+    let (root, store) = client(url, options, variables)?;
+    STORES.write().insert(root, store);
+    Ok(url.trim_end_matches('/').into())
+}
+
+pub fn is_connected(url: &str) -> bool {
+    split(Path::new(url)).is_some_and(|(root, _)| STORES.read().contains_key(root))
+}
+
+/// The `scheme://host` of `url`, and its store.
+pub(crate) fn client<'a>(
+    url: &str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    variables: &Variables,
+) -> Result<(String, Arc<dyn ObjectStore>)> {
     let unknown = || {
         Error::definition(format!("`{url}` is not the URL of a store"))
             .remedy("write s3://bucket/prefix or az://container/prefix")
@@ -59,20 +83,24 @@ pub fn connect<'a>(
         Some(("az" | "abfs" | "abfss" | "azure", container)) if !container.is_empty() => (AZURE, azure),
         _ => return Err(unknown()),
     };
-    let from_variables = usual
-        .iter()
-        .filter_map(|(key, names)| Some(((*key).to_owned(), names.iter().find_map(|name| variables.get(name))?)));
     let given = options
         .into_iter()
         .map(|(key, value)| (key.to_lowercase().replace("endpoint_url", "endpoint"), value.to_owned()));
+    let given: Options = given.filter(|(_, value)| !value.is_empty()).flat_map(unpacked).collect();
+    // Credentials of its own must not be mixed with those in the variables, which may be for another account.
+    let is_credential = |key: &str| CREDENTIALS.iter().any(|name| key.ends_with(name));
+    let has_credentials = given.iter().any(|(key, _)| is_credential(key));
+    let from_variables = usual
+        .iter()
+        .filter(|(key, _)| !(has_credentials && is_credential(key)))
+        .filter_map(|(key, names)| Some(((*key).to_owned(), names.iter().find_map(|name| variables.get(name))?)));
     let mut options: Options =
-        from_variables.chain(given).filter(|(_, value)| !value.is_empty()).flat_map(unpacked).collect();
+        from_variables.filter(|(_, value)| !value.is_empty()).flat_map(unpacked).chain(given).collect();
     if options.iter().any(|(key, value)| key.ends_with("endpoint") && value.starts_with("http://")) {
         options.push(("allow_http".to_owned(), "true".to_owned()));
     }
     let store = build(root, options).map_err(|cause| Error::definition(format!("cannot use {root}: {cause}")))?;
-    STORES.write().insert(root.to_owned(), store);
-    Ok(url.trim_end_matches('/').into())
+    Ok((root.to_owned(), store))
 }
 
 /// The options in a connection string, or else the option itself.
@@ -109,7 +137,8 @@ fn s3(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store
 }
 
 fn azure(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store::Error> {
-    let mut builder = MicrosoftAzureBuilder::from_env();
+    let has_keys = options.iter().any(|(key, _)| CREDENTIALS.iter().any(|name| key.ends_with(name)));
+    let mut builder = if has_keys { MicrosoftAzureBuilder::new() } else { MicrosoftAzureBuilder::from_env() };
     for (key, value) in options {
         builder = builder.with_config(key.parse::<AzureConfigKey>()?, value);
     }

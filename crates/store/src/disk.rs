@@ -14,6 +14,18 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if is_remote(folder) { Ok(()) } else { File::open(Path::new(".").join(folder))?.sync_all() }
 }
 
+/// Makes files that have been written durable, with their names.
+pub fn sync_files(paths: &[PathBuf]) -> io::Result<()> {
+    let paths: Vec<&Path> = paths.iter().map(PathBuf::as_path).filter(|path| !is_remote(path)).collect();
+    // It waits for other programs' writes too, but for the device only once.
+    #[cfg(target_os = "linux")]
+    if paths.len() > 32 {
+        return Ok(rustix::fs::syncfs(File::open(paths[0])?)?);
+    }
+    let folders: std::collections::BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+    paths.iter().chain(&folders).try_for_each(|path| File::open(path)?.sync_all())
+}
+
 /// Creates a folder and its parents, durably.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir() && !is_remote(folder)) else { return Ok(()) };

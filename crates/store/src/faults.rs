@@ -19,6 +19,11 @@ pub fn check_interrupt() -> Result<()> {
     if IS_INTERRUPTED.load(Relaxed) { Err(Error::system("the run was interrupted")) } else { Ok(()) }
 }
 
+/// A failure point before a step that changes another system.
+pub fn failure_point(step: &str) {
+    before_step(step, Path::new(""));
+}
+
 pub(crate) fn before_write(step: &str, path: &Path) -> io::Result<()> {
     if before_step(step, path) { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
 }

@@ -3,6 +3,7 @@
 //! A place is a path. One that starts with the URL of a store that has been [connected](connect) lies in that store,
 //! where a folder is all that shares its prefix.
 
+mod bucket;
 mod cloud;
 mod disk;
 mod faults;
@@ -18,11 +19,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use bucket::Bucket;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-pub use cloud::connect;
-pub use disk::{Draft, create_folder, lock_folder, prune, sync_folder};
-pub use faults::{check_interrupt, interrupt};
+pub use cloud::{connect, is_connected};
+pub use disk::{Draft, create_folder, lock_folder, prune, sync_files, sync_folder};
+pub use faults::{check_interrupt, failure_point, interrupt};
 use headwater_spec::{Context, Error, Result};
 pub use lock::{Lock, check_lock, lock};
 pub use overlay::Scratch;

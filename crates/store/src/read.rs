@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
+use object_store::{GetOptions, ObjectStoreExt};
 
 use crate::remote::{Object, Pending};
 
@@ -22,24 +22,31 @@ const PARTS_AHEAD: usize = 4;
 pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     let Some(object) = Object::at(path)? else { return Ok(Box::new(File::open(path)?)) };
     let file = object.clone().head()?;
-    Ok(Box::new(Download { object, file, asked: 0, parts: VecDeque::new(), current: Bytes::new() }))
+    Ok(Box::new(Download::new(object, file.size, file.e_tag)))
 }
 
 /// It asks for a part at a time, since one long request would outlast its timeout.
-struct Download {
+pub(crate) struct Download {
     object: Object,
-    file: ObjectMeta,
+    size: u64,
+    tag: Option<String>,
     asked: u64,
     parts: VecDeque<Pending<Bytes>>,
     current: Bytes,
 }
 
+impl Download {
+    pub fn new(object: Object, size: u64, tag: Option<String>) -> Self {
+        Self { object, size, tag, asked: 0, parts: VecDeque::new(), current: Bytes::new() }
+    }
+}
+
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.parts.len() < PARTS_AHEAD && self.asked < self.file.size {
-            let (own, end) = (self.object.clone(), self.file.size.min(self.asked + PART_BYTES));
+        while self.parts.len() < PARTS_AHEAD && self.asked < self.size {
+            let (own, end) = (self.object.clone(), self.size.min(self.asked + PART_BYTES));
             let range = Some((std::mem::replace(&mut self.asked, end)..end).into());
-            let options = GetOptions { range, if_match: self.file.e_tag.clone(), ..GetOptions::default() };
+            let options = GetOptions { range, if_match: self.tag.clone(), ..GetOptions::default() };
             self.parts
                 .push_back(Pending::start(async move { own.store.get_opts(&own.key, options).await?.bytes().await }));
         }

@@ -107,7 +107,11 @@ impl Object {
         Pending::start(request(self)).wait()
     }
 
-    fn path_of(&self, key: &Key) -> PathBuf {
+    pub fn listed(&self, file: ObjectMeta) -> Listed {
+        Listed { path: self.path_of(&file.location), size: file.size, modified: file.last_modified, tag: file.e_tag }
+    }
+
+    pub fn path_of(&self, key: &Key) -> PathBuf {
         format!("{}/{key}", self.root).into()
     }
 
@@ -141,15 +145,7 @@ impl Object {
     }
 
     pub fn walk(self) -> io::Result<Vec<Listed>> {
-        self.request(async |own| {
-            let listed = |file: ObjectMeta| Listed {
-                path: own.path_of(&file.location),
-                size: file.size,
-                modified: file.last_modified,
-                tag: file.e_tag,
-            };
-            own.store.list(Some(&own.key)).map_ok(listed).try_collect().await
-        })
+        self.request(async |own| own.store.list(Some(&own.key)).map_ok(|file| own.listed(file)).try_collect().await)
     }
 
     pub fn remove(self) -> io::Result<()> {

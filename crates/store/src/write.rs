@@ -41,18 +41,17 @@ impl NewFile {
         let create = || {
             faults::before_write("create", path)?;
             if let Some(object) = Object::at(path)? {
-                return Ok(Sink::Store(Upload {
-                    object,
-                    part: Vec::new(),
-                    sent: 0,
-                    sending: VecDeque::new(),
-                    upload: None,
-                }));
+                return Ok(Sink::Store(Upload::new(object)));
             }
             let file = create_folder(path.parent().unwrap_or(path)).and_then(|()| File::create_new(path))?;
             io::Result::Ok(Sink::Disk(OnDisk { file, block: Block::new(), background: None }))
         };
         Ok(Self { path: path.to_owned(), sink: create().context(format_args!("create {}", path.display()))? })
+    }
+
+    /// One in a store that need not be connected.
+    pub(crate) fn of_object(object: Object) -> Self {
+        Self { path: object.path_of(&object.key), sink: Sink::Store(Upload::new(object)) }
     }
 
     /// Writes what is left, without waiting for it to be durable.
@@ -97,6 +96,10 @@ struct Upload {
 }
 
 impl Upload {
+    fn new(object: Object) -> Self {
+        Self { object, part: Vec::new(), sent: 0, sending: VecDeque::new(), upload: None }
+    }
+
     fn part_bytes(&self) -> usize {
         PART_BYTES << (self.sent / PARTS_OF_ONE_SIZE)
     }

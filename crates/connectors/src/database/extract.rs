@@ -151,5 +151,5 @@ fn scope(entity: &Entity, select: &Select) -> String {
     let columns = (&config.columns, &settings.select, &settings.exclude, names, pins, &settings.substitutions);
     // An append would count a row that is read again in another form as a new one.
     let columns = (!settings.keys.is_empty() && settings.silver_type() != SilverType::Append).then_some(columns);
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(serde_json::json!([rows, columns]).to_string().as_bytes()))
+    crate::scope_of(&serde_json::json!([rows, columns]))
 }

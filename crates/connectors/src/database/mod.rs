@@ -23,7 +23,6 @@ use self::{
     address::{Address, Security},
     load::values::{Destination, Payload},
     rows::Rows,
-    watermark::Mark,
 };
 pub use self::{
     catalog::{TableDescription, discover},
@@ -31,6 +30,7 @@ pub use self::{
     load::Load,
     rows::RowChunk,
 };
+use crate::mark::Mark;
 use crate::{failed, runtime};
 
 /// A column of a result.
@@ -184,8 +184,7 @@ impl Database {
     }
 
     fn connect(&self) -> Result<Box<dyn Session>> {
-        // Two providers are linked in, so rustls will not pick one by itself.
-        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+        crate::choose_tls_provider();
         let attempt = |security: Security| -> Result<Box<dyn Session>> {
             Ok(match self.kind {
                 SourceKind::Postgres => Box::new(postgres::Postgres::connect(&self.address, security, self.zone)?),

@@ -16,8 +16,8 @@ use super::{
     address::{Address, Security},
     decimal_type, failed, in_time,
     rows::{Rows, Value},
-    watermark::Mark,
 };
+use crate::mark::Mark;
 
 const BINARY_CHARSET: u16 = 63;
 

@@ -15,8 +15,8 @@ use super::{
     decimal_type,
     load::values::{Destination, Payload},
     rows::{Rows, Value},
-    watermark::Mark,
 };
+use crate::mark::Mark;
 
 const FETCHED_ROWS: u32 = 2000;
 

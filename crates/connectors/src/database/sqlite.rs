@@ -7,8 +7,8 @@ use super::{
     CONNECT_TIMEOUT, Column, Dialect, Session, decimal_type, failed,
     load::values::{Cell, Destination, Payload},
     rows::{Rows, Value},
-    watermark::Mark,
 };
+use crate::mark::Mark;
 
 static DIALECT: Dialect = Dialect {
     // A misspelt name in double quotes would be taken for a text.

@@ -12,8 +12,8 @@ use super::{
     address::{Address, Security},
     decimal_type, failed, in_time,
     rows::{Rows, Value},
-    watermark::Mark,
 };
+use crate::mark::Mark;
 
 /// The driver turns `money` into a double, which holds four decimals exactly only below this.
 const EXACT_MONEY: f64 = 1e11;

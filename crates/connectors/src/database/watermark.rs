@@ -6,82 +6,18 @@
 
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use headwater_spec::{Error, Lookback, Result, Watermark};
 
 use super::{
     Session,
     select::{Condition, Select},
 };
+use crate::mark::Mark;
 
 /// Short transactions are waited for, so that a busy database does not hold the watermark back by a run.
 const PATIENCE: Duration = Duration::from_millis(600);
 const POLL: Duration = Duration::from_millis(120);
 pub(super) const IS_NULL: &str = "{} IS NULL";
-const DEFAULT_AMOUNT: u64 = 1000;
-const DEFAULT_TIME: TimeDelta = TimeDelta::hours(1);
-
-/// A watermark's value.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Mark {
-    Number(String),
-    Date(NaiveDate),
-    Local(NaiveDateTime),
-    Instant(DateTime<Utc>),
-}
-
-impl Mark {
-    /// Only what parses goes into a query, so a value in the data cannot become SQL.
-    fn parse(text: &str) -> Option<Self> {
-        let spelt = text.trim().replacen(' ', "T", 1);
-        let number = spelt.parse::<f64>().is_ok_and(f64::is_finite).then(|| Self::Number(spelt.clone()));
-        let instant = || spelt.parse::<DateTime<Utc>>().ok().map(Self::Instant);
-        number
-            .or_else(|| spelt.parse().ok().map(Self::Date))
-            .or_else(|| spelt.parse().ok().map(Self::Local))
-            .or_else(instant)
-    }
-
-    /// In UTC, if it is an instant.
-    pub fn wall_clock(&self) -> NaiveDateTime {
-        match self {
-            Self::Number(_) => NaiveDateTime::default(),
-            Self::Date(date) => (*date).into(),
-            Self::Local(time) => *time,
-            Self::Instant(time) => time.naive_utc(),
-        }
-    }
-
-    fn earlier_by(self, lookback: Lookback) -> Result<Option<Self>> {
-        let time = match (&self, lookback) {
-            (_, Lookback::Amount(0)) => return Ok(Some(self)),
-            (Self::Number(number), Lookback::Amount(amount)) => {
-                return Ok(Some(Self::Number(
-                    number
-                        .parse::<i128>()
-                        .map_or(format!("{number} - {amount}"), |whole| (whole - i128::from(amount)).to_string()),
-                )));
-            }
-            (Self::Number(_), Lookback::Time(_)) => {
-                return Err(Error::definition("`lookback` is a time, but the watermark is a number")
-                    .remedy("give a number, in the watermark's unit"));
-            }
-            (_, Lookback::Amount(seconds)) => TimeDelta::seconds(seconds.min(1 << 40) as i64),
-            (_, Lookback::Time(time)) => time,
-        };
-        // Before the year 1 there is nothing to leave out.
-        let Some(earlier) =
-            self.wall_clock().checked_sub_signed(time).filter(|earlier| chrono::Datelike::year(earlier) > 0)
-        else {
-            return Ok(None);
-        };
-        Ok(Some(match self {
-            Self::Date(_) => Self::Date(earlier.date()),
-            Self::Instant(_) => Self::Instant(earlier.and_utc()),
-            _ => Self::Local(earlier),
-        }))
-    }
-}
 
 /// Where a read starts: a condition, with `{}` for the column.
 pub(super) struct Start(String);
@@ -89,11 +25,7 @@ pub(super) struct Start(String);
 impl Start {
     pub fn of(session: &dyn Session, stored: &Watermark, lookback: Option<Lookback>) -> Result<Option<Self>> {
         let Some(mark) = stored.value.as_deref().and_then(Mark::parse) else { return Ok(None) };
-        let default = match mark {
-            _ if !stored.unguarded => Lookback::Amount(0),
-            Mark::Number(_) => Lookback::Amount(DEFAULT_AMOUNT),
-            _ => Lookback::Time(DEFAULT_TIME),
-        };
+        let default = if stored.unguarded { mark.default_lookback() } else { Lookback::Amount(0) };
         let Some(mark) = mark.earlier_by(lookback.unwrap_or(default))? else { return Ok(None) };
         let (column, literal, unordered) = match mark {
             Mark::Number(literal) => ("{}".to_owned(), literal, IS_NULL),
@@ -126,7 +58,7 @@ pub(super) fn advance(
             value: highest.or(stored.value.clone()),
             unguarded: true,
             candidate: None,
-            scope: stored.scope.clone(),
+            ..stored.clone()
         });
     };
     let started = Instant::now();
@@ -140,6 +72,7 @@ pub(super) fn advance(
         value: Some(value.clone()),
         unguarded: false,
         candidate,
+        state: None,
     };
     Ok(match (highest, &stored.candidate) {
         (Some(highest), _) if open.is_empty() => adopt(&highest, None),

@@ -1,5 +1,6 @@
 //! JSON: lines, an array, or records inside a document.
 
+mod message;
 mod parse;
 mod split;
 
@@ -7,8 +8,11 @@ use std::sync::Arc;
 
 use headwater_spec::{Error, Normalization, Result};
 
-pub use self::parse::parse_cell;
 use self::parse::{Failure, Parser};
+pub use self::{
+    message::{MessageLines, write_on_one_line},
+    parse::parse_cell,
+};
 use crate::{
     Layout,
     block::{Emit, Typer},
@@ -160,10 +164,14 @@ impl Decode for JsonChunk {
         let mut records =
             Records { shredder, emit, bytes: &self.run.bytes, counted: 0, line: self.run.first_line, seen: 0 };
         match self.framing {
-            Framing::Lines => records.lines()?,
+            Framing::Lines => records.lines(layout.read.has_parse_errors)?,
             framing => records.framed(framing)?,
         }
-        if chunk == 0 && records.seen == 1 && matches!(self.framing, Framing::Lines | Framing::Documents) {
+        if chunk == 0
+            && records.seen == 1
+            && !layout.read.has_parse_errors
+            && matches!(self.framing, Framing::Lines | Framing::Documents)
+        {
             suggest_records(&records.shredder.tape, typer);
         }
         records.shredder.flush(records.emit)
@@ -212,7 +220,7 @@ impl Records<'_, '_> {
         self.line
     }
 
-    fn lines(&mut self) -> Result<()> {
+    fn lines(&mut self, has_parse_errors: bool) -> Result<()> {
         let bytes = self.bytes;
         let mut parser = Parser::new(bytes);
         parser.by_line = true;
@@ -221,6 +229,10 @@ impl Records<'_, '_> {
                 let start = parser.at;
                 self.start_record()?;
                 match parser.value(Cell::NULL, &mut self.shredder.tape, 0).and_then(|()| parser.end()) {
+                    Ok(()) if has_parse_errors && bytes[start..].starts_with(message::MARK) => {
+                        let line = &bytes[start..parser.at];
+                        self.shredder.unparsed(line, message::parse_error(line).at_line(self.line));
+                    }
                     Ok(()) => self.add(&bytes[start..parser.at], self.line)?,
                     Err(Failure::TooDeep) => return Err(Error::from(Failure::TooDeep).at_line(self.line)),
                     Err(failure) => {

@@ -10,13 +10,13 @@ use std::{
     },
 };
 
-use headwater_connectors::folder::SourceFile;
-use headwater_formats::{Chunk, Input, Reader};
+use headwater_connectors::files::SourceFile;
+use headwater_formats::{Chunk, Input, Reader, file_type};
 use headwater_lake::{
     archive::{self, Shelf, Tee},
     manifest::FileRecord,
 };
-use headwater_spec::{Context, Error, Result};
+use headwater_spec::{Context, Error, FileType, Result};
 use parking_lot::Mutex;
 
 use super::{
@@ -32,7 +32,7 @@ pub struct Delivered {
 }
 
 pub enum Origin {
-    Source(SourceFile),
+    Source(Box<SourceFile>),
     Archive,
     /// One of bronze's files, standing in for a file that was not archived.
     Bronze(PathBuf),
@@ -42,18 +42,21 @@ impl Delivered {
     pub fn from_source(file: SourceFile, resume_at: u64) -> Self {
         let record = FileRecord {
             path: file.path.clone(),
-            size: file.size,
-            stamp: file.stamp.clone(),
+            size: file.size(),
+            stamp: file.entry.stamp.clone(),
             resume_at,
             ..FileRecord::default()
         };
-        Self { record, origin: Origin::Source(file) }
+        Self { record, origin: Origin::Source(file.into()) }
     }
 
     /// Its bytes through a tee, and the file itself if it holds just those bytes.
     pub fn open(&self, loader: &Loader, shelf: Option<&Shelf>, suffix: Option<&str>) -> Result<(Tee, Option<File>)> {
         let (bytes, file): (Box<dyn Read + Send>, _) = match (&self.origin, &self.record.archived) {
-            (Origin::Source(file), _) => (Box::new(file.open()?), Some(file.open()?)),
+            (Origin::Source(file), _) => {
+                let is_parquet = file_type(&file.path, &loader.entity.config.read) == Some(FileType::Parquet);
+                (file.open()?, is_parquet.then(|| file.seekable()).transpose()?.flatten())
+            }
             (Origin::Archive, Some(archived)) => archive::open(loader.lake, archived, loader.key.as_ref())?,
             (Origin::Archive, None) => {
                 return Err(Error::system("the file was not archived").in_file(&self.record.path));
@@ -67,7 +70,7 @@ impl Delivered {
             }
         };
         let copy = match (&self.origin, shelf) {
-            (Origin::Source(file), Some(shelf)) => Some(shelf.copy(&with_suffix(&file.name, suffix))?),
+            (Origin::Source(file), Some(shelf)) => Some(shelf.copy(&with_suffix(&file.entry.name, suffix))?),
             _ => None,
         };
         Ok((Tee::new(bytes, &self.record.path, copy), file))

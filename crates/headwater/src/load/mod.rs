@@ -23,7 +23,7 @@ use headwater_lake::{
 };
 use headwater_rows::preprocess::{Preprocessor, Recipe, Step, Transform};
 use headwater_spec::{
-    Archive, Batching, Entity, Error, Normalization, Project, Result, Settings, SilverType, SubstitutionKind,
+    Archive, Batching, Entity, Error, Family, Normalization, Project, Result, Settings, SilverType, SubstitutionKind,
     names::reference,
 };
 
@@ -96,7 +96,7 @@ impl<'a> Loader<'a> {
             file: request.name_of(file),
             batch: ledger.batches + 1,
             loaded_at: request.loaded_at,
-            scheduled_at: entity.makes_extracts().then_some(request.slot),
+            scheduled_at: (entity.makes_extracts() || entity.kind.family() == Family::Queue).then_some(request.slot),
             service: entity.config.service.as_deref().filter(|service| !service.is_empty()),
             cdc: request.files.get(file).and_then(|file| file.record.cdc),
             checksums: match (entity.kind.is_database(), diff_covers_all) {
@@ -227,8 +227,10 @@ impl<'a> Loader<'a> {
             Error::data("there are no records to load")
                 .remedy("check the delivery, and `records`, `sheet` or `range` under `read`")
         };
+        // A queue would give the same malformed messages for ever.
+        let is_all_rejected = encoded.rejects.count > 0 && self.entity.kind.family() != Family::Queue;
         if !has_columns
-            && ((request.is_whole() && request.replay.is_none()) || encoded.rejects.count > 0 || encoded.rows_of(0) > 0)
+            && ((request.is_whole() && request.replay.is_none()) || is_all_rejected || encoded.rows_of(0) > 0)
         {
             return Err(encoded.rejects.first.unwrap_or_else(no_records));
         }
@@ -261,7 +263,10 @@ impl<'a> Loader<'a> {
         // Masked values need no encryption, but those that are only marked sensitive do.
         let encrypts = settings.fields.values().any(|field| field.sensitive && field.mask.is_none())
             || matches!(settings.archive, Archive::Kept { encrypt: true, .. });
-        if let Some(shelf) = self.shelf(attempt, request.slot, encrypts).filter(|_| self.exports_processed_rows()) {
+        if let Some(shelf) = self
+            .shelf(attempt, request.slot, encrypts)
+            .filter(|_| self.exports_processed_rows() && (has_columns || request.reads_database()))
+        {
             receipt.extract = Some(extract::write(request, &shelf, &changes.bronze, steps.clone())?);
         }
         Ok((
@@ -321,7 +326,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn encrypts(settings: &Settings) -> bool {
+pub fn encrypts(settings: &Settings) -> bool {
     settings.has_private_fields() || matches!(settings.archive, Archive::Kept { encrypt: true, .. })
 }
 

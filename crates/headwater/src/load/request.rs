@@ -3,7 +3,7 @@ use headwater_lake::{
     Attempt, Ledger,
     manifest::{Batch, Extent, Load},
 };
-use headwater_spec::Entity;
+use headwater_spec::{Entity, Family, Watermark};
 
 use super::{Delivered, Replay, pass::Receipt};
 
@@ -19,6 +19,10 @@ pub struct Request {
     pub files: Vec<Delivered>,
     pub extract_name: String,
     pub extent: Extent,
+    /// Where the next read starts, if the source has been read already.
+    pub watermark: Option<Watermark>,
+    /// A later row of a key replaces an earlier one.
+    pub last_wins: bool,
     pub ignores_watermark: bool,
     pub archive_only: bool,
     pub allow_deletes: bool,
@@ -42,7 +46,7 @@ impl Request {
     }
 
     pub(super) fn warns_of_empty_files(&self) -> bool {
-        self.replay.is_none() && !matches!(self.extent, Extent::Trial(_))
+        self.replay.is_none() && !matches!(self.extent, Extent::Trial(_)) && self.entity.kind.family() == Family::Files
     }
 
     /// How bronze and messages name where some rows came from.
@@ -66,7 +70,10 @@ impl Request {
                 files: receipt.files,
                 extract: receipt.extract,
                 extent: if self.makes_delta() { Extent::Delta } else { self.extent },
-                watermark: receipt.watermark.filter(|_| !matches!(self.extent, Extent::Trial(_))),
+                watermark: receipt
+                    .watermark
+                    .or(self.watermark.clone())
+                    .filter(|_| !matches!(self.extent, Extent::Trial(_))),
                 overtaken_by,
                 left_out: false,
                 load,

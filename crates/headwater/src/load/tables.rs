@@ -99,6 +99,10 @@ impl Tables<'_> {
             let rejected = if table == 0 { batch.rejects.count } else { 0 };
             scopes.push(self.change_table(table, &delivery, appended, scope, rejected, &mut changes)?);
         }
+        if self.shapes.is_empty() && batch.rejects.count > 0 {
+            let (read, rejected) = (batch.rejects.count, batch.rejects.count);
+            changes.counts.insert(self.attempt.home.entity.clone(), Counts { read, rejected, ..Counts::default() });
+        }
         self.quarantine(batch, &mut changes)?;
         Ok(changes)
     }
@@ -129,6 +133,7 @@ impl Tables<'_> {
         let policy = Policy {
             silver_type: settings.silver_type(),
             sort_order: settings.sort_order,
+            last_wins: self.request.last_wins,
             slot: self.request.slot,
             zone: self.loader.project.timezone,
             trusts_stored_keys: (self.ledger.identity.as_ref())

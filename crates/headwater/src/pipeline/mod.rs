@@ -22,6 +22,7 @@
 //! ```
 
 pub(crate) mod inputs;
+mod remote;
 mod report;
 pub(crate) mod resource;
 mod sink;

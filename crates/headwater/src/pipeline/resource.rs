@@ -19,7 +19,7 @@ impl Resource {
     pub fn read_by(pipeline: &Pipeline, catalog: Option<Catalog>) -> Vec<Self> {
         let inputs = pipeline.inputs();
         let of_input = |(_, input): &(&str, &Input)| match input {
-            Input::File(file) => Some(Self::Path(pipeline.origin.root.join(&file.path))),
+            Input::File(file) => Some(Self::Path(pipeline.origin.resolve(&file.path))),
             Input::Database(database) => {
                 let text = database.query.as_ref().or(database.table.as_ref())?;
                 Some(Self::Database(database.connection.expose().to_owned(), text.to_lowercase()))
@@ -38,7 +38,7 @@ impl Resource {
 
     pub fn written_by(pipeline: &Pipeline) -> Option<Self> {
         Some(match pipeline.sink.as_ref()? {
-            Sink::File(file) => Self::Path(pipeline.origin.root.join(&file.path)),
+            Sink::File(file) => Self::Path(pipeline.origin.resolve(&file.path)),
             Sink::Database(sink) => Self::Database(sink.connection.expose().to_owned(), sink.table.to_lowercase()),
             Sink::Table(table) => Self::Table(Zone::Gold, table.name().to_owned()),
         })
@@ -67,7 +67,9 @@ impl Resource {
     pub fn missing(&self, catalog: Option<Catalog>) -> Option<String> {
         match self {
             Self::Table(zone, name) => catalog?.find(*zone, name).is_err().then(|| format!("{}.{name}", zone.name())),
-            Self::Path(path) => (!path.exists()).then(|| path.display().to_string()),
+            Self::Path(path) => {
+                (!path.exists() && !headwater_store::is_remote(path)).then(|| path.display().to_string())
+            }
             Self::Database(..) => None,
         }
     }

@@ -7,7 +7,7 @@ use headwater_lake::{
     manifest::{Archived, Batch, Upkeep},
 };
 use headwater_rows::parallel_map;
-use headwater_spec::{Entity, Error, ErrorKind, Project, Result};
+use headwater_spec::{Entity, Error, ErrorKind, Family, Project, Result};
 
 use super::{RebuildOptions, holds_data};
 use crate::{
@@ -108,6 +108,8 @@ impl<'a> Replayer<'a> {
                 .collect(),
             files,
             extent: batch.extent,
+            watermark: None,
+            last_wins: matches!(loader.entity.kind.family(), Family::Queue | Family::Command),
             ignores_watermark: false,
             archive_only: false,
             // Its deletes were accepted when it was first loaded.

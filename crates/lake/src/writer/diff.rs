@@ -85,6 +85,7 @@ impl Diff {
             stored,
             new,
             sort_order: policy.sort_order,
+            last_wins: policy.last_wins && new.shape.parent.is_none(),
             skipped: &skipped,
             gone,
             doubts_hashes: keeps_missing,

@@ -126,6 +126,7 @@ pub struct Matcher<'a> {
     pub stored: &'a Stored<'a>,
     pub new: &'a Delivery<'a>,
     pub sort_order: SortOrder,
+    pub last_wins: bool,
     pub skipped: &'a [bool],
     pub gone: &'a Gone,
     /// Rows with equal hashes may differ all the same.
@@ -263,7 +264,7 @@ impl Matcher<'_> {
         }
     }
 
-    /// Leaves one row for each repeated key: the latest by `valid_from`, or any of identical rows.
+    /// Leaves one row for each repeated key: the latest by `valid_from`, and then the last or any of identical rows.
     fn choose_winners(&self, Lookup { new, stand_ins, .. }: &mut Lookup, out: &mut Matches) -> Result<()> {
         let (row, identities) = (|at: u32| new.row(at as usize), self.new.prints.identities());
         let identity = |at: u32| identities.get(row(at) as usize).unwrap_or(&new.hashes[at as usize]);
@@ -282,9 +283,9 @@ impl Matcher<'_> {
                 .map_or(Ordering::Equal, |compare| compare(position(&rows, row(a)), position(&rows, row(b))))
         };
         for versions in stand_ins.values_mut() {
-            versions.sort_by(|&a, &b| compare(a, b).then(b.cmp(&a)));
+            versions.sort_by(|&a, &b| compare(a, b).then(if self.last_wins { a.cmp(&b) } else { b.cmp(&a) }));
             let Some(winner) = versions.pop() else { continue };
-            let mut tied = versions.iter().rev().take_while(|&&at| compare(at, winner).is_eq());
+            let mut tied = versions.iter().rev().take_while(|&&at| !self.last_wins && compare(at, winner).is_eq());
             out.clashes.extend(tied.find(|&&at| identity(at) != identity(winner)).map(|&at| (row(winner), row(at))));
             out.losers.extend(versions.iter().map(|&at| row(at)));
             versions.retain(|&at| compare(at, winner).is_lt());

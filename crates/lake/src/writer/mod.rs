@@ -39,6 +39,8 @@ use crate::{Attempt, Ledger, Table, Zone, manifest::TableChange};
 pub struct Policy {
     pub silver_type: SilverType,
     pub sort_order: SortOrder,
+    /// The rows are events in order, so of those that have one key the last is current.
+    pub last_wins: bool,
     pub slot: DateTime<Utc>,
     /// Of times that name none.
     pub zone: chrono_tz::Tz,

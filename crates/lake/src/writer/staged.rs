@@ -83,6 +83,7 @@ impl<'a> Staged<'a> {
         let place = |row| Place { line: Some(u64::from(row) + 1), ..Place::default() };
         let delivery = Delivery { shape: &self.shape, rows: &rows, prints: &self.prints, place: &place };
         let policy = Policy {
+            last_wins: false,
             silver_type: SilverType::Upsert,
             sort_order: SortOrder::Descending,
             slot: Utc::now(),

@@ -17,8 +17,11 @@ pub enum Input {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct FileInput {
-    /// A file, a folder, or a glob.
+    /// A file, a folder or a glob; on this machine, or at s3://, az:// or sftp://.
     pub path: String,
+    /// For a URL: the keys of an s3, azure or sftp source's connection. Default: the usual variables.
+    #[serde(default)]
+    pub storage_options: IndexMap<String, Secret>,
     /// Default: by the extension, else parquet.
     pub format: Option<FileFormat>,
     #[serde(default)]
@@ -112,7 +115,11 @@ pub enum Sink {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct FileSink {
+    /// On this machine, or at s3://, az:// or sftp://.
     pub path: String,
+    /// For a URL: the keys of an s3, azure or sftp source's connection. Default: the usual variables.
+    #[serde(default)]
+    pub storage_options: IndexMap<String, Secret>,
     /// Default: by the extension, else parquet.
     pub format: Option<FileFormat>,
     /// Makes `path` a folder, with a folder `column=value` for each value.
@@ -239,6 +246,18 @@ impl TableSink {
 }
 
 impl SourceKind {
+    /// The store that a pipeline's `path` is in. `None` if it is on this machine.
+    pub fn of_path(path: &str) -> Result<Option<Self>> {
+        match path.split_once("://").map(|(scheme, _)| scheme) {
+            None => Ok(None),
+            Some("s3" | "s3a") => Ok(Some(Self::S3)),
+            Some("az" | "abfs" | "abfss" | "azure") => Ok(Some(Self::Azure)),
+            Some("sftp") => Ok(Some(Self::Sftp)),
+            Some(other) => Err(Error::definition(format!("pipelines cannot use files at {other}://"))
+                .remedy("use s3://, az:// or sftp://, or load the files as an entity and read its table")),
+        }
+    }
+
     /// The database that a pipeline's `connection` names.
     pub fn of_connection(connection: &Secret) -> Result<Self> {
         let text = connection.expose().trim().to_lowercase();

@@ -49,7 +49,7 @@ pub struct Origin {
     /// What its paths are relative to.
     pub root: PathBuf,
     pub(crate) node: Option<Arc<Node>>,
-    pub(crate) variables: Variables,
+    pub variables: Variables,
 }
 
 impl std::fmt::Debug for Origin {
@@ -59,6 +59,11 @@ impl std::fmt::Debug for Origin {
 }
 
 impl Origin {
+    /// A `path` below the root, unless it is a URL.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        if path.contains("://") { path.into() } else { self.root.join(path) }
+    }
+
     /// Places an error at a path of keys and list positions, unless it is about another file.
     pub fn locate(&self, path: &[&str], error: Error) -> Error {
         match &self.node {

@@ -42,8 +42,17 @@ impl Rules<'_> {
     }
 
     fn path(&mut self, at: &[&str], path: &str) {
-        if path.contains("://") {
-            self.report(at, "this build reads and writes files in folders, not at URLs", "give a path");
+        let store = SourceKind::of_path(path);
+        let has_password =
+            path.split('/').nth(2).and_then(|host| host.rsplit_once('@')).is_some_and(|(user, _)| user.contains(':'));
+        if store.is_err() {
+            self.add(at, store.err());
+        } else if has_password && store == Ok(Some(SourceKind::Sftp)) {
+            self.report(
+                at,
+                "`path` is shown in reports, so it cannot hold a password",
+                "give it as `password` under `storage_options`",
+            );
         } else if path.starts_with("~/") {
             self.report(at, "`~` stands for the home folder only in a shell", "write ${HOME}");
         } else if path.trim().is_empty() {
@@ -108,6 +117,13 @@ impl Rules<'_> {
                 self.path(at, &file.path);
                 if matches!(file.format, Some(FileFormat::Xml | FileFormat::Xlsx)) {
                     self.report(&["sink", "format"], "this format can only be read", "use parquet, csv, json or delta");
+                }
+                if file.format == Some(FileFormat::Delta) && file.path.starts_with("sftp://") {
+                    self.report(
+                        &["sink", "format"],
+                        "a Delta table cannot be committed safely over SFTP",
+                        "use parquet",
+                    );
                 }
                 if upserts && (file.format != Some(FileFormat::Delta) || !file.partition_by.is_empty()) {
                     let message = "of files, only a Delta table without partitions can be upserted";

@@ -15,8 +15,8 @@ use super::{
     failed, in_time,
     load::values::{Destination, Payload},
     rows::{Rows, Value},
-    watermark::Mark,
 };
+use crate::mark::Mark;
 
 /// The pages of a table that one COPY reads.
 const PART_PAGES: u64 = 4096;

@@ -4,6 +4,7 @@ mod delta;
 mod file;
 mod folder;
 mod parts;
+mod remote;
 
 use std::path::Path;
 
@@ -25,8 +26,12 @@ use headwater_spec::{
 };
 
 pub use self::parts::NULL_PARTITION;
-use self::{delta::DeltaTable, file::OneFile, folder::Folder};
-use super::{PipelineOptions, source::format_of};
+use self::{delta::DeltaTable, file::OneFile, folder::Folder, remote::Uploading};
+use super::{
+    PipelineOptions,
+    remote::Remote,
+    source::{format_of, is_delta},
+};
 
 trait Output {
     fn write(&mut self, batch: RecordBatch) -> Result<()>;
@@ -128,14 +133,24 @@ impl Writer {
                 Some(once(DeltaTable::open(folder, Some(home), mode, &fields, &keys, &[], held_bytes)?)?)
             }
             Sink::File(file) => {
-                let path = root.join(&file.path);
-                Some(match encoding(file, &path)? {
+                let path = pipeline.origin.resolve(&file.path);
+                let remote = Remote::connect(&file.path, &file.storage_options, &pipeline.origin)?;
+                Some(match encoding(file, &path, is_delta(&path, remote.as_ref())?)? {
                     None => once(DeltaTable::open(path, None, mode, &fields, &keys, &partition_by, held_bytes)?)?,
-                    Some((encoding, _)) if partition_by.is_empty() => {
-                        Box::new(OneFile::open(path, mode, &fields, encoding)?)
-                    }
-                    Some((encoding, extension)) => {
-                        Box::new(Folder::open(path, mode, &fields, partition_by, (encoding, extension), held_bytes)?)
+                    Some(written) => {
+                        let extension = (!partition_by.is_empty()).then(|| written.1.clone());
+                        let open = |path| -> Result<Box<dyn Output>> {
+                            Ok(match partition_by.is_empty() {
+                                true => Box::new(OneFile::open(path, mode, &fields, written.0)?),
+                                false => {
+                                    Box::new(Folder::open(path, mode, &fields, partition_by, written, held_bytes)?)
+                                }
+                            })
+                        };
+                        match remote {
+                            Some(remote) => Box::new(Uploading::open(remote, mode, extension, open)?),
+                            None => open(path)?,
+                        }
                     }
                 })
             }
@@ -160,13 +175,12 @@ impl Writer {
 }
 
 /// How a sink's files are written, and their extension. `None` for a Delta table.
-fn encoding(sink: &FileSink, path: &Path) -> Result<Option<(Encoding, String)>> {
+fn encoding(sink: &FileSink, path: &Path, holds_delta: bool) -> Result<Option<(Encoding, String)>> {
     let (options, name) = (&sink.options, path.to_string_lossy().to_lowercase());
-    let is_delta = sink.format.is_none() && path.join("_delta_log").is_dir();
     let (delimiter, extension) = match format_of(sink.format, path).unwrap_or(FileFormat::Parquet) {
-        _ if is_delta => return Ok(None),
+        _ if holds_delta && sink.format.is_none() => return Ok(None),
         FileFormat::Delta => return Ok(None),
-        _ if path.join("_delta_log").is_dir() => {
+        _ if holds_delta => {
             return Err(Error::definition(format!("{} is a Delta table", path.display())).remedy("set `format: delta`"));
         }
         FileFormat::Parquet => {

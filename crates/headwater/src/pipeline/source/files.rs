@@ -12,15 +12,20 @@ use arrow::{
 };
 use headwater_connectors::PathPattern;
 use headwater_rows::convert::convert;
-use headwater_spec::{Context, Error, Result, pipeline::FileOptions};
+use headwater_spec::{
+    Context, Error, Result,
+    pipeline::{FileFormat, FileOptions},
+};
 use percent_encoding::percent_decode_str;
 
-use crate::pipeline::sink::NULL_PARTITION;
+use crate::pipeline::{remote::Remote, sink::NULL_PARTITION};
 
 #[derive(Default)]
 pub struct Files {
     /// In name order.
     pub paths: Vec<PathBuf>,
+    /// For files that were downloaded, the copy of each, and what keeps them.
+    copies: Option<(Vec<PathBuf>, Remote)>,
     /// Columns with one value for each file.
     constants: Vec<(FieldRef, ArrayRef)>,
 }
@@ -56,6 +61,40 @@ impl Files {
                 .collect();
             paths = if others.is_empty() { paths } else { others };
         }
+        Self::of(path, paths, options)
+    }
+
+    /// As [`Self::find`]. Parquet in a store is read in place, and only as far as it is needed.
+    pub fn at_url(
+        url: &Path,
+        remote: Remote,
+        format: Option<FileFormat>,
+        options: &FileOptions,
+        sink: Option<&Path>,
+    ) -> Result<Self> {
+        let mut found = remote.files()?;
+        let root: String = url.to_string_lossy().split_inclusive('/').take(3).collect();
+        let url_of = |path: &Path| {
+            Path::new(&root).join(path.strip_prefix("/").map_or(Path::new("~").join(path), Path::to_owned))
+        };
+        let is_output = |path: &Path| sink.is_some_and(|sink| !url.starts_with(sink) && url_of(path).starts_with(sink));
+        if !found.iter().all(|(path, _)| is_output(path)) {
+            found.retain(|(path, _)| !is_output(path));
+        }
+        let files = Self::of(url, found.iter().map(|(path, _)| url_of(path)).collect(), options)?;
+        if remote.is_connected && super::format_of(format, &files.paths[0]).is_none_or(|own| own == FileFormat::Parquet)
+        {
+            return Ok(files);
+        }
+        Ok(Self { copies: Some((remote.download(&found)?, remote)), ..files })
+    }
+
+    /// Where each file can be opened.
+    pub fn places(&self) -> &[PathBuf] {
+        self.copies.as_ref().map_or(&self.paths, |(copies, _)| copies)
+    }
+
+    fn of(path: &Path, paths: Vec<PathBuf>, options: &FileOptions) -> Result<Self> {
         let Some(first) = paths.first() else {
             return Err(Error::data(format!("no file matches {}", path.display())).remedy(
                 "check `path`: it is relative to the project, or for a file run by itself to the working folder",
@@ -82,7 +121,7 @@ impl Files {
                 Arc::new(StringArray::from_iter_values(paths.iter().map(|path| path.display().to_string()))),
             );
         }
-        Ok(Self { paths, constants })
+        Ok(Self { paths, copies: None, constants })
     }
 
     /// `fields`, and after them the columns from paths that have other names.

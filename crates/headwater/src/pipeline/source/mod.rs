@@ -11,10 +11,11 @@ use std::{path::Path, sync::Arc};
 use headwater_engine::Opened;
 use headwater_spec::{
     Error, Result,
-    pipeline::{FileFormat, FileInput, Input, Pipeline, Sink},
+    pipeline::{FileFormat, FileInput, Input, Origin, Pipeline, Sink},
 };
 
 use self::{database::Query, files::Files, parquet::Parquet, text::TextFiles, typed::Typed};
+use super::remote::Remote;
 
 #[derive(Default)]
 pub struct Sources {
@@ -28,15 +29,23 @@ pub fn format_of(given: Option<FileFormat>, path: &Path) -> Option<FileFormat> {
     given.or_else(|| Some(headwater_formats::file_type(path.to_str()?, &Default::default())?.into()))
 }
 
+pub fn is_delta(path: &Path, remote: Option<&Remote>) -> Result<bool> {
+    match remote {
+        Some(remote) => Ok(remote.folder.find(&remote.path.join("_delta_log"))?.is_some()),
+        None => Ok(path.join("_delta_log").is_dir()),
+    }
+}
+
 impl Sources {
     /// Reads just enough of an input to know its columns.
     pub fn open(&mut self, input: &Input, pipeline: &Pipeline) -> Result<()> {
         let root = &pipeline.origin.root;
-        let sink = if let Some(Sink::File(sink)) = &pipeline.sink { Some(root.join(&sink.path)) } else { None };
+        let sink =
+            if let Some(Sink::File(sink)) = &pipeline.sink { Some(pipeline.origin.resolve(&sink.path)) } else { None };
         let opened = match input {
             Input::Table(table) => Opened::Lake(table.table.clone()),
             Input::Database(database) => self.add_typed(Typed::open(Box::new(Query::new(database, root)?))?),
-            Input::File(file) => self.open_files(file, &root.join(&file.path), sink.as_deref())?,
+            Input::File(file) => self.open_files(file, &pipeline.origin, sink.as_deref())?,
         };
         self.opened.push(opened);
         Ok(())
@@ -47,12 +56,22 @@ impl Sources {
         Opened::Stream(source)
     }
 
-    fn open_files(&mut self, input: &FileInput, path: &Path, sink: Option<&Path>) -> Result<Opened> {
-        if input.format == Some(FileFormat::Delta) || path.join("_delta_log").is_dir() {
-            return Ok(Opened::Delta(path.to_owned()));
+    fn open_files(&mut self, input: &FileInput, origin: &Origin, sink: Option<&Path>) -> Result<Opened> {
+        let (path, remote) =
+            (origin.resolve(&input.path), Remote::connect(&input.path, &input.storage_options, origin)?);
+        if is_delta(&path, remote.as_ref())? || input.format == Some(FileFormat::Delta) {
+            return match remote.is_none_or(|remote| remote.is_connected) {
+                true => Ok(Opened::Delta(path)),
+                false => {
+                    Err(Error::definition("a Delta table cannot be read over SFTP").remedy("copy it to a folder first"))
+                }
+            };
         }
-        let files = Files::find(path, &input.options, sink)?;
         let given = input.format.or(input.options.read.file_type.map(FileFormat::from));
+        let files = match remote {
+            Some(remote) => Files::at_url(&path, remote, given, &input.options, sink)?,
+            None => Files::find(&path, &input.options, sink)?,
+        };
         Ok(match format_of(given, &files.paths[0]).unwrap_or(FileFormat::Parquet) {
             FileFormat::Parquet => Opened::Stream(Arc::new(Parquet::open(files)?)),
             format => self.add_typed(Typed::open(Box::new(TextFiles::new(files, format, &input.options)?))?),

@@ -27,7 +27,7 @@ impl Parquet {
     /// The files are united by column name.
     pub fn open(files: Files) -> Result<Self> {
         let not_parquet = |error: Error| Error::data(error.message).remedy("if it is not Parquet, set `format`");
-        let opened = parallel_map(&files.paths, |path| DataFile::open(path).map_err(not_parquet))?;
+        let opened = parallel_map(files.places(), |path| DataFile::open(path).map_err(not_parquet))?;
         let mut fields = opened[0].fields().to_vec();
         for (file, own) in opened[1..].iter().flat_map(|file| file.fields().iter().map(move |own| (file, own))) {
             let Some((position, known)) = find(&fields, own.name()) else {

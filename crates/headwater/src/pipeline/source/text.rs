@@ -60,8 +60,8 @@ impl TextFiles {
 
     fn read(&self, layout: &Arc<Layout>, chunk_bytes: usize) -> Chunks {
         let layout = layout.clone();
-        let of_file = move |(index, path): (usize, PathBuf)| {
-            let (name, layout) = (path.display().to_string(), layout.clone());
+        let of_file = move |(index, (name, path)): (usize, (PathBuf, PathBuf))| {
+            let (name, layout) = (name.display().to_string(), layout.clone());
             let opened = File::open(&path)
                 .and_then(|file| Ok((file.metadata()?.len(), file)))
                 .context(format_args!("open {name}"));
@@ -78,7 +78,7 @@ impl TextFiles {
                 Some(chunk.transpose()?.map(|chunk| (index, chunk)))
             })
         };
-        Box::new(self.files.paths.clone().into_iter().enumerate().flat_map(of_file))
+        Box::new(self.files.paths.clone().into_iter().zip(self.files.places().to_vec()).enumerate().flat_map(of_file))
     }
 }
 
@@ -91,8 +91,10 @@ impl Delivery for TextFiles {
         let size = |path: &PathBuf| {
             path.metadata().map_or(0, |file| file.len()) * if is_packed(&path.to_string_lossy()) { 5 } else { 1 }
         };
-        let (first, total) =
-            (size(&self.files.paths[0]).clamp(1, HEAD_BYTES as u64), self.files.paths.iter().map(size).sum::<u64>());
+        let (first, total) = (
+            size(&self.files.places()[0]).clamp(1, HEAD_BYTES as u64),
+            self.files.places().iter().map(size).sum::<u64>(),
+        );
         Ok((Box::new(self.read(layout, HEAD_BYTES).take(1)), total as f64 / first as f64))
     }
 

@@ -1,10 +1,10 @@
 //! Which of an entity's files make its next batches.
 
-use std::{io::Read, os::unix::fs::FileExt};
+use std::io::{self, Read};
 
-use headwater_connectors::folder::{SourceFile, name_order};
+use headwater_connectors::files::{SourceFile, name_order};
 use headwater_lake::{Home, Ledger, archive::Tee, manifest::FileRecord};
-use headwater_spec::{Batching, Context, Entity, Error, OutputFormat, Result, SilverType};
+use headwater_spec::{Batching, Context, Entity, Error, OutputFormat, Result, SilverType, SourceKind};
 
 pub struct NextBatch {
     /// Each with the offset in its text before which it was loaded earlier.
@@ -27,14 +27,15 @@ fn checksum(file: &SourceFile, length: u64) -> Result<String> {
 
 /// Whether a line ends where the file used to. If not, its last row was loaded while it was still being written.
 fn grew_by_whole_rows(file: &SourceFile, old_size: u64) -> Result<bool> {
-    let mut around = [0; 4];
-    let start = old_size.saturating_sub(2);
-    file.open()?.read_at(&mut around, start).context(format_args!("read {}", file.path))?;
+    let (mut bytes, mut around, start) = (file.open()?, Vec::new(), old_size.saturating_sub(2));
+    let skipped = io::copy(&mut bytes.by_ref().take(start), &mut io::sink());
+    skipped.and_then(|_| bytes.take(4).read_to_end(&mut around)).context(format_args!("read {}", file.path))?;
+    around.resize(4, 0);
     // In UTF-16, a line end has a zero byte beside it.
     let (before, after) = around.split_at((old_size - start) as usize);
     let neighbours = [before.iter().rfind(|&&byte| byte != 0), after.iter().find(|&&byte| byte != 0)];
     Ok(old_size == 0
-        || headwater_formats::is_packed(&file.name)
+        || headwater_formats::is_packed(&file.entry.name)
         || neighbours.iter().any(|byte| matches!(byte, Some(b'\n' | b'\r'))))
 }
 
@@ -52,7 +53,7 @@ impl Selector<'_> {
         let is_binary = config.output_format == Some(OutputFormat::Binary);
         let (readable, others): (Vec<_>, Vec<_>) = files
             .into_iter()
-            .partition(|file| !is_binary && headwater_formats::file_type(&file.name, &config.read).is_some());
+            .partition(|file| !is_binary && headwater_formats::file_type(&file.entry.name, &config.read).is_some());
         let mut batches = Vec::new();
         for file in others {
             if !self.is_unchanged(&file, true)? {
@@ -72,7 +73,7 @@ impl Selector<'_> {
             }
         }
         if settings.silver_type().is_whole() && config.batch != Some(Batching::PerFile) {
-            if config.batch.is_none() {
+            if config.batch.is_none() && self.entity.kind != SourceKind::Manual {
                 self.check_unambiguous(&readable)?;
             }
             batches.extend((!readable.is_empty()).then(|| NextBatch::of(readable)));
@@ -88,14 +89,12 @@ impl Selector<'_> {
 
     fn is_unchanged(&mut self, file: &SourceFile, counts_archived: bool) -> Result<bool> {
         let known = self.ledger.files.get_mut(&file.path).filter(|known| counts_archived || !known.only_archived);
-        let Some(known) = known.map(|known| &mut known.record).filter(|known| known.size == file.size) else {
-            return Ok(false);
-        };
-        if known.stamp != file.stamp {
-            if checksum(file, file.size)? != known.checksum {
+        let Some(known) = known.map(|known| &mut known.record) else { return Ok(false) };
+        if known.stamp != file.entry.stamp {
+            if known.size != file.size() || checksum(file, u64::MAX)? != known.checksum {
                 return Ok(false);
             }
-            known.stamp = file.stamp.clone();
+            known.stamp = file.entry.stamp.clone();
             self.restamped = true;
         }
         Ok(true)
@@ -125,7 +124,7 @@ impl Selector<'_> {
             .get(&file.path)
             .filter(|known| !known.only_archived && self.entity.settings.silver_type() == SilverType::Append);
         let Some(known) = known.map(|known| &known.record) else { return Ok(NextBatch::of(vec![file])) };
-        if let Some(length) = known.text_length.filter(|_| file.size > known.size)
+        if let Some(length) = known.text_length.filter(|_| file.size() > known.size)
             && checksum(&file, known.size)? == known.checksum
             && grew_by_whole_rows(&file, known.size)?
         {
@@ -139,7 +138,8 @@ impl Selector<'_> {
 }
 
 /// The batches that went ahead of a file while it was being rejected, and whose rows are newer than its own.
-pub fn went_ahead(file: &FileRecord, home: &Home, ledger: &Ledger) -> Result<Vec<u64>> {
+/// Unless `names_have_order`, every later batch is newer.
+pub fn went_ahead(file: &FileRecord, names_have_order: bool, home: &Home, ledger: &Ledger) -> Result<Vec<u64>> {
     let last_loaded = ledger.files.get(&file.path).map_or(0, |known| known.batch);
     let rejections = home.rejections()?;
     let open = rejections.iter().filter(|rejection| {
@@ -148,7 +148,9 @@ pub fn went_ahead(file: &FileRecord, home: &Home, ledger: &Ledger) -> Result<Vec
     let Some(since) = open.map(|rejection| rejection.after_batch).min() else { return Ok(Vec::new()) };
     let mut ahead = Vec::new();
     for (&number, _) in ledger.slots.range(since + 1..) {
-        if home.batch(number)?.files.iter().any(|other| name_order(&other.path) > name_order(&file.path)) {
+        if !names_have_order
+            || home.batch(number)?.files.iter().any(|other| name_order(&other.path) > name_order(&file.path))
+        {
             ahead.push(number);
         }
     }
