@@ -15,10 +15,11 @@ from bench.data import Inputs
 from bench.databases import holding
 from bench.jobs import JOBS, MASKED, Job
 from bench.models import MODEL_JOBS, ModelJob, run_model_job
+from bench.sources import SOURCE_JOBS, SourceJob, run_source_job
 from bench.timing import Times, timed
 from bench.transforms import TRANSFORM_JOBS, TransformJob, run_transform_job
 
-EVERY_JOB: list[Job | TransformJob | ModelJob] = [*JOBS, *TRANSFORM_JOBS, *MODEL_JOBS]
+EVERY_JOB: list[Job | SourceJob | TransformJob | ModelJob] = [*JOBS, *SOURCE_JOBS, *TRANSFORM_JOBS, *MODEL_JOBS]
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
 
 
@@ -121,6 +122,8 @@ def main() -> None:
                 match job:
                     case Job():
                         result = run_job(job, *setting)
+                    case SourceJob():
+                        result = run_source_job(job, *setting)
                     case TransformJob():
                         result = run_transform_job(job, *setting)
                     case ModelJob():

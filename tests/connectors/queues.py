@@ -36,7 +36,7 @@ class RedisList(Queue):
         self.client.rpush("events", *bodies)
 
     def waiting(self):
-        return sum(self.client.llen(key) for key in self.client.keys() if not key.endswith(b":e"))
+        return sum(self.client.llen(key) for key in self.client.scan_iter() if not key.endswith(b":e"))
 
     def break_down(self):
         self.source["config"]["url"] = self.source["config"]["url"].replace("@", f"{SECRET}@")

@@ -82,6 +82,7 @@ def test_a_real_tap(project):
         tap = os.environ["HEADWATER_TEST_TAP"]
         catalog = json.loads(os.popen(f"{tap} --config {project.root}/tap.json --discover").read())
         for stream in catalog["streams"]:
+            stream["metadata"][-1]["metadata"]["selected"] = True
             if stream["tap_stream_id"] == "public-items":
                 stream |= {"replication_method": "INCREMENTAL", "replication_key": "changed"}
         (project.root / "catalog.json").write_text(json.dumps(catalog))

@@ -13,7 +13,7 @@ AWKWARD = ['Åsa "Q", 東京', "two\nlines", "=1+1", "'; drop table e; --", "x"]
 
 def people(*ids, **more):
     return [
-        {"id": n, "name": AWKWARD[n % 5], "zip": f"{n:05}", "big": 2**53 + n, "day": "2026-02-03", "note": None, **more}
+        {"id": n, "name": AWKWARD[n % 5], "zip": f"{n:05}", "big": 2**53 + n, "note": None, "day": "2026-02-03", **more}
         for n in ids
     ]
 
@@ -41,7 +41,7 @@ def test_values_arrive_unchanged_and_changes_are_found(project, system):
     before = silver(project)
     project.command("maintain", "--verify")
     project.command("rebuild", "e")
-    assert silver(project) == before
+    assert (silver(project), list(silver(project)[0])) == (before, list(before[0]))
     assert not [path for path in project.root.glob("lake/landing/**/*") if path.is_file()]
 
 

@@ -156,7 +156,7 @@ def test_sftp_with_a_password(project):
             return (user, password) == ("partner", f"p@ss/{PASSWORD}")
 
     async def listen():
-        root = lambda channel: asyncssh.SFTPServer(channel, chroot=os.fsencode(project.staged("")))  # noqa: E731
+        root = lambda channel: asyncssh.SFTPServer(channel, chroot=os.fsencode(project.staged("")))
         return await asyncssh.listen("127.0.0.1", 0, server_factory=Server, server_host_keys=[key], sftp_factory=root)
 
     key, loop = asyncssh.generate_private_key("ecdsa-sha2-nistp256"), asyncio.new_event_loop()

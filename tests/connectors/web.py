@@ -2,7 +2,6 @@
 
 import json
 import threading
-import traceback
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -35,10 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         asked = Asked(self.command, unquote(url.path), dict(parse_qsl(url.query)), self.headers, body)
         self.server.asked.append(asked)
-        try:
-            answer = self.server.answer(asked)
-        except Exception:
-            answer = (418, traceback.format_exc()[-250:])
+        answer = self.server.answer(asked)
         status, body, headers = (*answer, {})[:3] if isinstance(answer, tuple) else (200, answer, {})
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
@@ -64,9 +60,6 @@ class Web(ThreadingHTTPServer):
         self.answer, self.asked = answer, []
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def handle_error(self, *_):
-        """Clients are killed on purpose."""
 
     def __exit__(self, *_):
         self.shutdown()

@@ -38,23 +38,25 @@ fn below_title(rows: &[SampleRow], first: usize, expected: &BTreeSet<String>) ->
     let mut widest_above = filled(&rows[first]);
     let mut known_above = known(&rows[first]);
     for (index, row) in rows.iter().enumerate().skip(first + 1).take(MAX_TITLE_ROWS) {
-        let width = filled(row);
+        let (width, known_here) = (filled(row), known(row));
         let below = &rows[index + 1..];
-        let all_names = !row.iter().any(|cell| is_data(cell));
-        let data_below = below.iter().flatten().any(|cell| is_data(cell));
+        let all_names = || !row.iter().any(|cell| is_data(cell));
+        let data_below = || below.iter().flatten().any(|cell| is_data(cell));
         let set_apart = filled(&rows[index - 1]) == 0;
         let much_wider = width >= 2 * widest_above;
-        let spans_table = below.iter().all(|other| filled(other) < 2 * width);
-        let is_header = match (known(row), known_above) {
+        let spans_table = || below.iter().all(|other| filled(other) < 2 * width);
+        let is_header = match (known_here, known_above) {
             (1.., 0) => width >= widest_above,
             (here, above @ 1..) => here > above && width > widest_above,
-            (0, 0) => all_names && spans_table && width > widest_above && (set_apart || (much_wider && data_below)),
+            (0, 0) => {
+                width > widest_above && all_names() && spans_table() && (set_apart || (much_wider && data_below()))
+            }
         };
         if is_header {
             return Some(index);
         }
         widest_above = widest_above.max(width);
-        known_above = known_above.max(known(row));
+        known_above = known_above.max(known_here);
     }
     None
 }

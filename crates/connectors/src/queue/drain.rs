@@ -11,7 +11,7 @@ use std::{
 };
 
 use headwater_formats::MessageLines;
-use headwater_spec::{Error, Result};
+use headwater_spec::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use super::{Queue, connect};
@@ -91,7 +91,10 @@ impl Drain<'_> {
         });
         let unsettled: Vec<String> = drainer.held.lock().drain(..).flat_map(|lease| lease.receipts).collect();
         // Whatever is not given back now returns when its lease ends, or in the next run.
-        _ = drainer.queue.release(&unsettled);
+        // Only bad data is sure to have committed nothing, and messages that may be loaded must keep their ids.
+        if drained.as_ref().err().is_none_or(|error| error.kind != ErrorKind::System) || drainer.queue.keeps_ids() {
+            _ = drainer.queue.release(&unsettled);
+        }
         drained
     }
 }

@@ -51,6 +51,11 @@ trait Queue: Sync {
         false
     }
 
+    /// Whether a message that is given back comes again under the same id.
+    fn keeps_ids(&self) -> bool {
+        true
+    }
+
     /// About `most` messages, or fewer.
     fn receive(&self, most: usize) -> Result<Received>;
 

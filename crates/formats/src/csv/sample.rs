@@ -50,7 +50,13 @@ impl Sample {
         });
         let dialects: Vec<Dialect> = dialects.collect();
         loop {
-            let samples: Vec<Self> = dialects.iter().map(|&dialect| Self::under(dialect, stream, layout)).collect();
+            // Those whose delimiter is absent all read alike.
+            let mut has_absent = false;
+            let distinct = dialects.iter().filter(|dialect| {
+                memchr::memchr(dialect.delimiter, stream.buffer()).is_some()
+                    || !std::mem::replace(&mut has_absent, true)
+            });
+            let samples: Vec<Self> = distinct.map(|&dialect| Self::under(dialect, stream, layout)).collect();
             let body_rows = |sample: &Self| sample.first.map_or(0, |first| sample.rows.len() - first);
             let wanted = if stream.buffer().len() < 4 << 20 { 40 } else { 1 };
             if stream.ended() || samples.iter().all(|sample| body_rows(sample) >= wanted) {

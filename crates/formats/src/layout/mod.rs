@@ -51,6 +51,10 @@ pub struct Written {
     pub origins: HashMap<String, Option<Origin>>,
     /// Their types, which CSV and JSON do not keep.
     pub types: BTreeMap<String, DataType>,
+    /// Where each stood among the delivered columns.
+    pub places: HashMap<Origin, usize>,
+    /// The delivered columns that the files lack because they have had no value yet.
+    pub empty: Vec<Origin>,
 }
 
 #[derive(Default)]
@@ -218,12 +222,14 @@ impl Layout {
             .iter()
             .enumerate()
             .filter_map(|(index, (origin, position))| Some((index, (original(origin)?, *position))));
-        let (indexes, originals): (Vec<usize>, Vec<_>) = kept.unzip();
-        for (origin, _) in &originals {
+        let (indexes, mut originals): (Vec<usize>, Vec<_>) = kept.unzip();
+        originals.extend(written.empty.iter().map(|origin| (origin.clone(), Position::default())));
+        for (origin, position) in &mut originals {
+            *position = written.places.get(origin).map_or(*position, |place| (0, *place));
             (1..origin.len()).for_each(|depth| self.saw_branch(&names::reference(&base_name(&origin[..depth]))));
         }
         let known_type = |index: usize| declared(index).or(written.types.get(&origins[index].0.concat()).copied());
-        let bound = self.bind_origins(table, file, &originals, |position| known_type(indexes[position]))?;
+        let bound = self.bind_origins(table, file, &originals, |position| known_type(*indexes.get(position)?))?;
         indexes.iter().zip(bound).for_each(|(&index, slot)| slots[index] = slot);
         Ok(slots)
     }

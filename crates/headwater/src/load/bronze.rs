@@ -75,6 +75,11 @@ impl Provenance<'_> {
         Ok(())
     }
 
+    pub fn with_file_name(self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let names: ArrayRef = Arc::new(StringArray::new_repeated(self.file, rows.num_rows()));
+        batch(rows.num_rows(), columns(rows).chain([(FILE_NAME, names)]))
+    }
+
     /// Adds `__checksum` to rows of data, if it applies. `row_hashes` are the diff's, where there are any.
     pub fn with_checksums(self, rows: RecordBatch, row_hashes: &[u64]) -> Result<RecordBatch> {
         let hashes = match self.checksums {

@@ -41,10 +41,12 @@ pub struct LineRun {
     pub line: u64,
 }
 
-/// One chunk, encoded.
+/// One chunk, or those of several small files, encoded.
 pub struct EncodedChunk<'a> {
     file: usize,
     provenance: Provenance<'a>,
+    /// The file's name is then no constant.
+    has_several_files: bool,
     /// Encrypts rejected records, if the entity has private fields.
     key: Option<&'a Key>,
     tables: BTreeMap<usize, (Arc<TableInfo>, Tally<Fingerprints>, Groups)>,
@@ -73,10 +75,11 @@ impl Groups {
 }
 
 impl<'a> EncodedChunk<'a> {
-    pub fn new(file: usize, provenance: Provenance<'a>, key: Option<&'a Key>) -> Self {
+    pub fn new(has_several_files: bool, key: Option<&'a Key>) -> Self {
         Self {
-            file,
-            provenance,
+            file: 0,
+            provenance: Provenance::default(),
+            has_several_files,
             key,
             tables: BTreeMap::new(),
             quarantine: Groups::default(),
@@ -84,6 +87,10 @@ impl<'a> EncodedChunk<'a> {
             lines: Vec::new(),
             changed: ChangedRows::default(),
         }
+    }
+
+    pub fn start_file(&mut self, file: usize, provenance: Provenance<'a>) {
+        (self.file, self.provenance) = (file, provenance);
     }
 
     fn rows_of(&self, table: usize) -> usize {
@@ -95,7 +102,7 @@ impl<'a> EncodedChunk<'a> {
             self.changed.pick(own, stored, self.rows_of(0));
         }
         for (row, line) in (self.rows_of(0)..).zip(piece.lines) {
-            if self.lines.last().is_none_or(|run| run.line + (row - run.row) as u64 != line) {
+            if self.lines.last().is_none_or(|run| run.file != self.file || run.line + (row - run.row) as u64 != line) {
                 self.lines.push(LineRun { row, file: self.file, line });
             }
         }
@@ -108,7 +115,8 @@ impl<'a> EncodedChunk<'a> {
                 .or_insert_with(|| (part.table.clone(), Tally::default(), Groups::default()));
             tally.rows += part.batch.num_rows();
             tally.prints.extend(&part.fingerprints, first_parent);
-            groups.write(&self.provenance.with_checksums(part.batch, &part.fingerprints.hashes)?)?;
+            let rows = self.provenance.with_checksums(part.batch, &part.fingerprints.hashes)?;
+            groups.write(&if self.has_several_files { self.provenance.with_file_name(&rows)? } else { rows })?;
         }
         if let Some(first) = piece.rejected.first() {
             self.rejects.first.get_or_insert_with(|| first.error.clone().in_file(self.provenance.file));

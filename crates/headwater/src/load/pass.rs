@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use headwater_formats::{Chunk, Layout};
+use headwater_formats::{Chunk, Layout, is_packed};
 use headwater_lake::{
     Attempt, Ledger, Zone,
     manifest::{Extent, Extract, FileRecord},
@@ -30,6 +30,7 @@ use super::{
 };
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=8 << 20;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// A smaller batch is done before another thread would have started.
 const PARALLEL_BYTES: u64 = 128 << 10;
 /// A pass that turns stale this early is given up at once. Later, it reads on to learn all it can.
@@ -88,11 +89,32 @@ impl<'p> Pass<'p> {
         let rows_left = if let Extent::Trial(rows) = request.extent { Some(AtomicUsize::new(rows)) } else { None };
         let is_small = !request.reads_database() && total < PARALLEL_BYTES;
         let workers = if is_small || rows_left.is_some() { 1 } else { threads() };
+        let keeps_files_apart = !loader.keeps_archive() || request.extent == Extent::Delta;
         let batch = EncodedBatch::new(
             attempt,
             if request.makes_delta() { Zone::Landing } else { Zone::Bronze },
-            !loader.keeps_archive() || request.extent == Extent::Delta,
+            keeps_files_apart,
         );
+        // Small files share a row group, since one for each would make a slow table.
+        let small_size = |file: usize| {
+            files
+                .get(file)
+                .map(|file| file.record.size)
+                .filter(|size| *size < SMALL_FILE_BYTES && !keeps_files_apart && rows_left.is_none())
+        };
+        let next_run = |chunks: &mut Box<dyn Chunks>| {
+            let (mut run, mut bytes) = (Vec::new(), 0);
+            while let Some((file, chunk)) = headwater_store::check_interrupt().and_then(|()| chunks.next())? {
+                run.push((file, chunk));
+                bytes += small_size(file).map_or(chunk_bytes, |size| {
+                    size.max(4 << 10) * if is_packed(request.name_of(file)) { 8 } else { 1 }
+                });
+                if bytes >= chunk_bytes || small_size(file + 1).is_none() {
+                    break;
+                }
+            }
+            Ok((!run.is_empty()).then_some(run))
+        };
         let assembly = Mutex::new(Assembly { batch, next: 0, waiting: BTreeMap::new(), error: None });
         let (advanced, stopped) = (Condvar::new(), AtomicBool::new(false));
 
@@ -102,15 +124,14 @@ impl<'p> Pass<'p> {
             let (chunks, taken) = &mut *source.lock();
             let gives_up =
                 layout.is_stale() && self.restarts < EARLY_RESTARTS && bytes_read.load(Relaxed) < EARLY_BYTES;
-            let next = (!stopped.load(Relaxed) && !gives_up)
-                .then(|| headwater_store::check_interrupt().and_then(|()| chunks.next()).transpose())??;
+            let next: Result<_> = (!stopped.load(Relaxed) && !gives_up).then(|| next_run(chunks).transpose())??;
             stopped.fetch_or(next.is_err(), Relaxed);
             *taken += 1;
             Some((*taken - 1, next))
         };
         let work = || {
             while let Some((position, next)) = take() {
-                let encoded = next.and_then(|(file, chunk)| self.encode(file, chunk, rows_left.as_ref(), stored.get()));
+                let encoded = next.and_then(|run| self.encode(run, rows_left.as_ref(), stored.get()));
                 stopped.fetch_or(
                     encoded.is_err() || rows_left.as_ref().is_some_and(|rows| rows.load(Relaxed) == 0),
                     Relaxed,
@@ -157,15 +178,27 @@ impl<'p> Pass<'p> {
 
     fn encode(
         &self,
-        file: usize,
-        chunk: Chunk,
+        run: Vec<(usize, Chunk)>,
         rows_left: Option<&AtomicUsize>,
         stored: Option<&StoredHashes>,
     ) -> Result<EncodedChunk<'p>> {
         let (request, loader) = (self.request, self.loader);
-        let provenance = loader.provenance(request, file, self.ledger);
-        let name = provenance.file;
-        let mut encoded = EncodedChunk::new(file, provenance, loader.key.as_ref().filter(|_| loader.encrypts()));
+        let mut encoded = EncodedChunk::new(run.len() > 1, loader.key.as_ref().filter(|_| loader.encrypts()));
+        for (file, chunk) in run {
+            encoded.start_file(file, loader.provenance(request, file, self.ledger));
+            self.decode(chunk, request.name_of(file), &mut encoded, rows_left, stored)?;
+        }
+        encoded.finish()
+    }
+
+    fn decode(
+        &self,
+        chunk: Chunk,
+        name: &str,
+        encoded: &mut EncodedChunk,
+        rows_left: Option<&AtomicUsize>,
+        stored: Option<&StoredHashes>,
+    ) -> Result<()> {
         let mut add = |mut piece| {
             if let Some(rows_left) = rows_left {
                 rows_left.fetch_sub(truncate(&mut piece, rows_left.load(Relaxed))?, Relaxed);
@@ -176,7 +209,6 @@ impl<'p> Pass<'p> {
         // The other threads wait for this chunk, so even a library's panic on a damaged file must yield a result.
         std::panic::catch_unwind(decode).unwrap_or_else(|_| {
             Err(Error::data("the file could not be decoded").in_file(name).remedy("have it delivered again"))
-        })?;
-        encoded.finish()
+        })
     }
 }

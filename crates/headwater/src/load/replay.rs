@@ -103,7 +103,8 @@ impl Replay {
             });
             return layout.map(|layout| Ok((layout, recipe(entity, loader.project, loader.key.as_ref())?))).transpose();
         };
-        let mut written = Written { origins: HashMap::new(), types: types.clone() };
+        let mut written =
+            Written { origins: HashMap::new(), types: types.clone(), places: HashMap::new(), empty: Vec::new() };
         let (mut entity, mut memory) = (loader.entity.clone(), memory.clone());
         let mut already_masked = Vec::new();
         if let Some(applied) = &self.applied {
@@ -111,6 +112,9 @@ impl Replay {
             let columns = memory.tables.iter_mut().flat_map(|table| &mut table.columns);
             columns.filter(|column| applied.is_processed(column)).for_each(|column| column.data_type = None);
             written.origins.extend(applied.columns().map(|column| (column.name.clone(), Some(column.origin.clone()))));
+            written.places.extend(applied.columns().map(|column| column.origin.clone()).zip(0..));
+            let is_empty = |column: &&ColumnMemory| column.data_type.is_none() && !types.contains_key(&column.name);
+            written.empty.extend(applied.columns().filter(is_empty).map(|column| column.origin.clone()));
             // A derived column goes with its substitution.
             let gone =
                 applied.0.substitutions.iter().filter(|each| !loader.entity.settings.substitutions.contains(each));
