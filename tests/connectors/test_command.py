@@ -31,6 +31,7 @@ FAULTS = {
     "did not end in time": ("import time; print('{\"id\": 9}', flush=True); time.sleep(60)", {"timeout_seconds": 1}, 1),
     "line 2: invalid JSON": ("print('{\"id\": 9}'); print('done')", {}, 1),
     "line 2 of the tap's output": (f"print({json.dumps(SCHEMA)!r}); print('done')", {}, 1),
+    "line 1 of the tap's output": (f"print('Starting'); print({json.dumps(SCHEMA)!r})", {}, 1),
     "several streams": (f"print({json.dumps(SCHEMA)!r}); print({json.dumps(SCHEMA | {'stream': 'b'})!r})", {}, 2),
     "did you mean `a`": (f"print({json.dumps(SCHEMA)!r})", {"stream": "aa"}, 2),
     "write it as a list": ("", {"command": "python export.py"}, 1),
@@ -67,6 +68,22 @@ def test_state_is_kept_with_its_batch(project, settings, expected):
     assert column(project, "n") == expected
     project.command("rebuild", "e")
     assert column(project, "n") == expected
+
+
+def test_the_state_of_a_private_entity_is_stored_encrypted(project):
+    program = """
+import json, sys
+print('{"type": "state", "value": null}')
+print(json.dumps({"type": "record", "stream": "a", "record": {"mail": "anna@x.se", "resumed": "--state" in sys.argv and "anna" in open(sys.argv[2]).read()}}))
+print('{"type": "STATE", "value": {"last": "anna@x.se"}}')
+"""
+    define(project, program, silver_type="append")
+    project.run()
+    define(project, program, silver_type="append", fields={"mail": {"mask": "hash"}})
+    project.command("rebuild", "e", "--purge")
+    project.run()
+    assert column(project, "resumed") == [False, True]
+    assert not [path for path in project.root.glob("lake/**/*") if path.is_file() and b"anna@" in path.read_bytes()]
 
 
 def test_a_real_tap(project):

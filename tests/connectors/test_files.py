@@ -225,3 +225,38 @@ def test_pipelines_read_and_write_by_url(project, system, extension):
         run("/in/a.csv", "/new", format="delta")
         run("/in/*.csv", "/new", format="delta", mode="upsert", upsert_keys=["id"])
         assert (read("/delta"), read("/new")) == ([1, 1, 2, 2], [1, 2])
+
+
+@on("local", "s3")
+def test_after_a_delete_a_name_is_free_and_the_marker_is_spent(project, system):
+    system.define({"delete": True, "ready_file": "go"}, silver_type="append")
+    for text in ["1\n", "1\n2\n"]:
+        system.put("in/a.csv", f"id\n{text}")
+        assert project.run()["reason"] == "waiting for go"
+        system.put("in/go", "now")
+        project.run()
+    assert (column(project), system.names()) == ([1, 1, 2], [])
+
+
+def test_the_lake_and_broken_links_are_not_files_of_a_source_around_them(project):
+    (project.root / "a.csv").write_text("id\n1\n")
+    for path in [".", str(project.root), "."]:
+        project.source = {"type": "local", "config": {"path": path}}
+        project.define(config={"file_name": "a.csv", "find_partitions": True}, silver_type="append")
+        project.run()
+    (project.root / "latest").symlink_to("gone")
+    project.define(config={"file_name": "a.csv"}, silver_type="append")
+    project.run()
+    assert column(project) == [1]
+
+
+def test_each_upload_is_a_delivery_and_one_that_waits_stops_an_erasure(project):
+    project.source = {"type": "manual"}
+    project.define(keys=["id"], silver_type="upsert")
+    for name in "aba":
+        (project.root / f"{name}.csv").write_text(f"id,v\n1,{name}\n")
+        project.command("upload", "e", f"{name}.csv")
+        project.run()
+    assert column(project, "v") == ["a"]
+    project.command("upload", "e", "b.csv")
+    assert "b.csv is waiting" in project.command("maintain", "--forget", "e", "id=1", code=1).stderr

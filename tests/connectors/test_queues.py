@@ -119,7 +119,7 @@ def test_either_end_of_a_list_and_many_messages(project, system, end):
 
 @on("redis_stream")
 def test_the_fields_of_an_entry_are_its_columns(project, system):
-    system.client.xadd("events", {"id": 1, "zip": "00501", "price": "1.10", "at": '{"x": 2}', "note": "true story"})
+    system.client.xadd("events", {"id": 1, "zip": "00501", "price": "1.10", "at": '{"x": 2}', "note": "12e3"})
     project.run()
     assert {name: str(value) for name, value in project.rows()[0].items()} | {
         "price": float(project.rows()[0]["price"])
@@ -128,8 +128,26 @@ def test_the_fields_of_an_entry_are_its_columns(project, system):
         "zip": "00501",
         "price": 1.1,
         "at__x": "2",
-        "note": "true story",
+        "note": "12e3",
     }
     system.config = {"queue": "events"}
     system.define()
     assert "a stream as `stream`" in failure(project)
+
+
+@on("redis_list")
+def test_a_message_is_judged_alone(project, system):
+    system.define(keys=["id"], substitutions=[{"column": "v", "replace": "cast(value as int)"}])
+    system.deliver([{"id": 1, "v": "1", "b": 1}, {"id": 2, "v": "x"}, {f"k{n}": n for n in range(10_050)}])
+    assert project.run()["rejected"] == 2
+    system.deliver([{"id": 1, "v": "2"}])
+    assert (project.run()["warnings"], project.rows()) == ([], [{"id": 1, "v": 2, "b": None}])
+
+
+@on("redis_list")
+def test_two_entities_cannot_share_a_list(project, system):
+    path = project.root / "headwater.yaml"
+    definition = json.loads(path.read_text())
+    definition["entities"].append(definition["entities"][0] | {"name": "other"})
+    path.write_text(json.dumps(definition))
+    assert "would take away what" in failure(project, code=2)

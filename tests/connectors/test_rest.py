@@ -63,6 +63,14 @@ PAGINGS = {
         ),
     ),
     "link_header": ({"type": "link_header"}, by_link),
+    "page, counted in headers": (
+        {"type": "page"},
+        lambda asked: (200, ROWS, {"X-WP-Total": 7, "X-WP-TotalPages": 1}) if asked.query["page"] == "1" else (400, {}),
+    ),
+    "cursor that ends at 0": (
+        {"type": "cursor"},
+        lambda asked: {"data": from_(asked, "cursor")[0], "next_cursor": from_(asked, "cursor")[1] or 0},
+    ),
 }
 
 
@@ -101,6 +109,12 @@ FAULTS = {
         {"type": "cursor", "next": "cursor"},
         lambda _: {"data": ROWS[:3], "nextPageToken": "a"},
     ),
+    "tells of more pages (offset)": ({"type": "cursor", "next": "ofset"}, lambda _: {"data": ROWS[:3], "offset": "a"}),
+    "tells of more pages (X-Next-Page)": (None, lambda _: (200, ROWS[:3], {"X-Next-Page": 2})),
+    "has an object or a list": ({"type": "next_url"}, lambda _: {"data": ROWS[:3], "next": {"uri": "a"}}),
+    "page 1 is not its first": ({"type": "page"}, lambda _: {"data": ROWS[3:], "first": False}),
+    "Rate limit": (None, lambda _: {"data": ROWS[:3], "success": False, "message": "Rate limit"}),
+    "reports 7 records, but gave 3": (None, lambda _: {"data": ROWS[:3], "total": {"value": 7}}),
     "not clear where the records are": (None, lambda _: {"cats": ROWS, "dogs": ROWS}),
     "(text/html) is not JSON": (None, lambda _: (200, b"<html>", {"Content-Type": "text/html"})),
     "the request to": (None, lambda _: (200, b'[{"id": 1}]', {"Content-Length": 999})),
@@ -153,6 +167,33 @@ def test_numbers_keep_their_digits_and_lists_become_children(project, api):
         [Decimal("12345678901234567890.12")],
         [1, 2],
     )
+
+
+def test_graphql_and_cursors_that_are_lists(project, api):
+    def answer(asked):
+        rows = ROWS[asked.json.get("after", [-1])[0] + 1 :][:3]
+        return {"data": {"o": {"nodes": rows, "pageInfo": {"hasNextPage": rows[-1]["id"] < 6, "end": [rows[-1]["id"]]}}}}
+
+    config = {"body": {"query": "q"}, "records": "data.o.nodes"}
+    api(answer, **config)
+    assert "tells of more pages" in failure(project)
+    api(lambda _: {"errors": [{"message": "Throttled"}]}, **config)
+    assert "Throttled" in failure(project)
+    api(answer, **config, pagination={"type": "cursor", "param": "after", "next": "data.o.pageInfo.end"})
+    project.run()
+    assert column(project) == list(range(7))
+
+
+def test_an_object_keyed_by_ids_and_a_spent_rate_limit(project, api):
+    spent = 403, {}, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": int(time.time())}
+    web = api(lambda _: {"data": {"a": {"n": 1}, "b": {}}} if len(web.asked) > 1 else spent, {}, records="data")
+    project.run()
+    assert project.rows() == [{"n": 1, "__key": "a"}, {"n": None, "__key": "b"}]
+
+
+def test_a_watermark_inside_a_text_needs_a_start(project, api):
+    api(lambda _: ROWS, params={"$filter": "active and id gt [__WATERMARK__]"}, watermark="id")
+    assert "set `watermark_start`" in failure(project, code=2)
 
 
 def test_csv_from_an_api(project, api):

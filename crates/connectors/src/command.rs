@@ -35,8 +35,12 @@ struct Message<'a> {
     record: Option<&'a RawValue>,
     #[serde(borrow)]
     schema: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     value: Option<&'a RawValue>,
+}
+
+fn even_null<'a, D: serde::Deserializer<'a>>(value: D) -> Result<Option<&'a RawValue>, D::Error> {
+    Deserialize::deserialize(value).map(Some)
 }
 
 /// What the program has printed so far.
@@ -45,7 +49,7 @@ struct Output<'a> {
     records: Spooler,
     /// How many more records a trial takes.
     left: usize,
-    /// Its first line decides.
+    /// Its first object decides.
     is_singer: Option<bool>,
     streams: BTreeSet<String>,
     state: Option<String>,
@@ -54,6 +58,7 @@ struct Output<'a> {
 impl Output<'_> {
     fn read(&mut self, stdout: impl Read) -> Result<()> {
         let (mut stdout, mut line, mut record) = (BufReader::with_capacity(1 << 16, stdout), Vec::new(), Vec::new());
+        let mut banner = None;
         for number in 1.. {
             line.clear();
             if self.is_singer == Some(false) && self.left > u32::MAX as usize {
@@ -68,16 +73,21 @@ impl Output<'_> {
                 break;
             } else if line.trim_ascii().is_empty() {
                 continue;
+            } else if self.is_singer.is_none() && !line.contains(&b'{') && number < 100 {
+                banner.get_or_insert(number);
+                self.add(&line)?;
+                continue;
             }
             let message = serde_json::from_slice::<Message>(&line).ok();
-            let starts_singer = message.as_ref().is_some_and(|first| match first.kind {
-                "STATE" => first.value.is_some_and(|value| value.get().starts_with('{')),
+            let starts_singer = message.as_ref().is_some_and(|first| match &*first.kind.to_uppercase() {
+                "STATE" => first.value.is_some_and(|value| value.get().starts_with(['{', 'n'])),
                 "SCHEMA" | "RECORD" => first.stream.is_some() && first.schema.or(first.record).is_some(),
                 kind => kind == "ACTIVATE_VERSION",
             });
-            match (*self.is_singer.get_or_insert(starts_singer), message) {
+            match (*self.is_singer.get_or_insert(starts_singer), message.filter(|_| banner.is_none())) {
                 (false, _) => self.add(&line)?,
                 (true, None) => {
+                    let number = banner.unwrap_or(number);
                     return Err(Error::system(format!("line {number} of the tap's output is not a Singer message"))
                         .remedy("have it log to standard error"));
                 }
@@ -109,8 +119,11 @@ impl Output<'_> {
             ))
             .remedy("name one as `stream`, with an entity for each"));
         }
-        match message.kind {
-            "STATE" => self.state = message.value.map(|value| value.get().to_owned()).or(self.state.take()),
+        match &*message.kind.to_uppercase() {
+            "STATE" => {
+                let state = message.value.map(RawValue::get).filter(|state| *state != "null");
+                self.state = state.map(str::to_owned).or(self.state.take());
+            }
             "BATCH" if is_wanted => {
                 return Err(
                     Error::definition("the tap writes batch files").remedy("remove `batch_config` from `properties`")

@@ -24,6 +24,8 @@ pub struct DiscoveredEntity {
     pub name: String,
     pub table: Option<String>,
     pub path: Option<String>,
+    /// Its files lie in folders like `year=2026`.
+    pub find_partitions: bool,
     pub keys: Vec<String>,
     pub suggested_watermark: Option<String>,
     /// Each column's name, and its type in the database.
@@ -81,6 +83,7 @@ fn tables(tables: &[TableDescription]) -> Vec<DiscoveredEntity> {
             name: if is_shared { table.reference() } else { table.name.clone() },
             table: Some(table.reference()),
             path: None,
+            find_partitions: false,
             keys: table.keys.clone(),
             suggested_watermark: table.likely_watermark().map(str::to_owned),
             columns: table.columns.clone(),
@@ -96,13 +99,18 @@ fn folders(project: &Project, source: &Source) -> Result<Vec<DiscoveredEntity>> 
         .find(&source.root)?
         .ok_or_else(|| Error::system(format!("{} does not exist", folder.show(&source.root))))?;
     let mut found = Vec::new();
-    for files::Entry { name, is_folder, .. } in folder.below(&root, 1)? {
+    for entry in folder.below(&root, 1)? {
+        let (name, is_folder) = (entry.name.clone(), entry.is_folder);
+        let inside = if is_folder { folder.below(&entry, 2)? } else { Vec::new() };
         let is_data = source.kind != SourceKind::Staging
             && headwater_formats::file_type(&name, &ReadOptions::default()).is_some();
         if is_folder || is_data {
             found.push(DiscoveredEntity {
                 name: name.split('.').next().unwrap_or("").to_owned(),
                 path: Some(name),
+                find_partitions: inside.iter().any(|own| {
+                    own.name.split('/').next().is_some_and(|first| first.contains('=')) && own.name.contains('/')
+                }),
                 ..DiscoveredEntity::default()
             });
         }
@@ -140,6 +148,9 @@ impl DiscoveredEntity {
         writeln!(yaml, "  - name: {}\n    source:\n      name: {}\n      config:", scalar(&self.name), scalar(source))?;
         for (key, value) in [("table", &self.table), ("path", &self.path), ("# watermark", &self.suggested_watermark)] {
             value.iter().try_for_each(|value| writeln!(yaml, "        {key}: {}", scalar(value)))?;
+        }
+        if self.find_partitions {
+            writeln!(yaml, "        find_partitions: true")?;
         }
         if self.keys.is_empty() {
             writeln!(yaml, "    # No key is known. With `settings: {{keys: [...]}}`, a changed row is an update.")?;

@@ -98,14 +98,7 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
         let (report, has_failed, has_changed) = match item {
             Item::Entity(entity) => {
                 let report = timed(&entity.name, observer, |report| {
-                    run_entity(
-                        project,
-                        entity,
-                        (&lake, &crate::intake::tokens_folder(&real)),
-                        options,
-                        observer,
-                        report,
-                    )
+                    run_entity(project, entity, (&lake, &real), options, observer, report)
                 });
                 let status = report.status;
                 (Report::Entity(report.into()), status == Outcome::Failed, status == Outcome::Loaded)

@@ -1,6 +1,6 @@
 //! An entity's part of a run: its slots.
 
-use std::{path::Path, time::Instant};
+use std::time::Instant;
 
 use chrono::{DateTime, SubsecRound, Utc};
 use headwater_lake::{Home, Lake, Ledger, manifest::LastRun};
@@ -27,7 +27,7 @@ pub(crate) fn timed(
 pub(crate) fn run_entity(
     project: &Project,
     entity: &Entity,
-    (lake, tokens): (&Lake, &Path),
+    (lake, real_lake): (&Lake, &Lake),
     options: &RunOptions,
     observer: &dyn Observer,
     report: &mut EntityReport,
@@ -36,7 +36,7 @@ pub(crate) fn run_entity(
     let _lock = home.lock(|| observer.waiting(&entity.name))?;
     let loader = Loader::new(project, entity, lake, home.clone(), observer);
     let loader = loader.map(|loader| if options.dry_run { loader.without_archive() } else { loader });
-    if let Err(error) = loader.and_then(|loader| load_slots(&loader, options, tokens, report)) {
+    if let Err(error) = loader.and_then(|loader| load_slots(&loader, options, real_lake, report)) {
         report.fail(project.variables.scrub(error));
     }
     if options.dry_run { Ok(()) } else { record_run(&home, report) }
@@ -48,7 +48,8 @@ pub(crate) fn record_run(home: &Home, report: &EntityReport) -> Result<()> {
     if report.errors.is_empty() { recorded } else { Ok(()) }
 }
 
-fn load_slots(loader: &Loader, options: &RunOptions, tokens: &Path, report: &mut EntityReport) -> Result<()> {
+fn load_slots(loader: &Loader, options: &RunOptions, real_lake: &Lake, report: &mut EntityReport) -> Result<()> {
+    let tokens = &crate::intake::tokens_folder(real_lake);
     let mut ledger = loader.home.recover()?;
     // Taken under the lock, so that a run which had to wait is not older than the one it waited for.
     let time = options.at.unwrap_or_else(Utc::now).trunc_subsecs(6);
@@ -75,7 +76,7 @@ fn load_slots(loader: &Loader, options: &RunOptions, tokens: &Path, report: &mut
                 last,
                 zone: loader.project.timezone,
             })?;
-            Intake { loader, entity, slot, options, tokens, ledger: &mut ledger, report }.run()?;
+            Intake { loader, entity, slot, options, real_lake, tokens, ledger: &mut ledger, report }.run()?;
         }
     }
     Ok(())

@@ -121,6 +121,11 @@ impl Lake {
         self.root.join(self.zones.folders()[zone as usize].1)
     }
 
+    /// Those of all its zones.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.zones.folders().iter().map(|(_, folder)| self.root.join(folder)).collect()
+    }
+
     pub fn table(&self, zone: Zone, name: &str) -> Result<Table> {
         Table::open(self.zone(zone).join(name))
     }

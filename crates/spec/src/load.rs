@@ -148,6 +148,7 @@ impl Loader<'_> {
             .filter_map(|item| Some((self.entity(&item, &sources, (main, &json["settings"]), &root)?, item.node)))
             .collect();
         self.checker.problems.extend(rules::check_table_names(&entities));
+        self.checker.problems.extend(rules::check_shared_inputs(&entities));
 
         let models = self.models(&files, &entities, &root);
         let mut pipelines = self.pipelines(&files, &root);

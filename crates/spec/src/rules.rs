@@ -35,6 +35,33 @@ pub(crate) fn check_table_names(entities: &[(Entity, &Node)]) -> Vec<Error> {
     clashes.collect()
 }
 
+/// What one entity consumes, no other can count on reading.
+pub(crate) fn check_shared_inputs(entities: &[(Entity, &Node)]) -> Vec<Error> {
+    let consumes = |entity: &Entity| {
+        let config = &entity.config;
+        config.delete || (entity.kind.family() == Family::Queue && (config.stream.is_none() || config.group.is_some()))
+    };
+    let place = |Entity { source, kind, path, config, .. }: &Entity| {
+        let url = config.url.as_ref().map(|url| url.expose().to_owned());
+        let source = Some(source.clone()).filter(|_| url.is_none() && !kind.is_local());
+        (*kind, source, url, path.clone(), [&config.queue, &config.stream, &config.group].map(Clone::clone))
+    };
+    let overlap = |a: &Entity, b: &Entity| {
+        let patterns = a.config.file_name.as_ref().zip(b.config.file_name.as_ref());
+        place(a) == place(b) && patterns.is_none_or(|(a, b)| a.text == b.text)
+    };
+    let problem = |(entity, node): &(Entity, &Node)| {
+        let (other, _) = entities.iter().find(|(other, _)| other.name != entity.name && overlap(entity, other))?;
+        let message = format!("`{}` would take away what `{}` is to read", entity.name, other.name);
+        Some(
+            node.nearest(&["source"])
+                .error(message)
+                .remedy("give each its own input, or load it once and add a pipeline"),
+        )
+    };
+    entities.iter().filter(|(entity, _)| consumes(entity)).filter_map(problem).collect()
+}
+
 /// `--only` must be able to tell pipelines apart, and none may overwrite what another writes.
 pub(crate) fn check_pipelines(pipelines: &[Pipeline], entities: &[(Entity, &Node)]) -> Vec<Error> {
     let table = |pipeline: &Pipeline| match &pipeline.sink {

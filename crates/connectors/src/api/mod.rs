@@ -1,6 +1,7 @@
 //! APIs. `rest` reads any; the vendors' sources are thin layers on it and on its client.
 
 mod document;
+mod page;
 mod paging;
 mod records;
 mod rest;

@@ -3,146 +3,18 @@
 use std::collections::HashSet;
 
 use headwater_spec::{Error, Pagination, PagingKind, Result};
-use serde_json::value::RawValue;
 use url::Url;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::document::{Members, inside, items, text};
-use crate::http::Response;
+use super::page::{Page, is_set};
 
 const DEFAULT_MAX_PAGES: u32 = 1_000_000;
-const USUAL_LISTS: [&str; 10] =
-    ["data", "results", "items", "records", "value", "values", "entries", "rows", "elements", "result"];
-/// The objects in which APIs describe a page.
-const ENVELOPES: [&str; 9] =
-    ["meta", "metadata", "pagination", "paging", "pageinfo", "page", "links", "responsemetadata", "info"];
-const TOTALS: [&str; 9] = [
-    "totalcount",
-    "totalsize",
-    "totalresults",
-    "totalrecords",
-    "totalitems",
-    "totalelements",
-    "total",
-    "odatacount",
-    "count",
-];
-
-pub struct Page<'a> {
-    pub response: &'a Response,
-    whole: Option<&'a RawValue>,
-    members: Members<'a>,
-    /// The values around the records, by their names in lower case without punctuation.
-    notes: Vec<(String, &'a RawValue)>,
-    pub records: Vec<&'a RawValue>,
-}
-
-fn plain(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
-}
-
-impl<'a> Page<'a> {
-    /// `own_name` is what the API may call its records.
-    pub fn new(response: &'a Response, path: Option<&str>, own_name: &str) -> Result<Self> {
-        let body = response.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&response.body);
-        let documents = serde_json::Deserializer::from_slice(body).into_iter().collect::<Result<Vec<&RawValue>, _>>();
-        let documents = documents.map_err(|cause| response.not_json(&cause))?;
-        let mut page =
-            Self { response, whole: None, members: Members::default(), notes: Vec::new(), records: Vec::new() };
-        let has_lines =
-            response.header("content-type").is_some_and(|kind| kind.contains("ndjson") || kind.contains("jsonl"));
-        let whole = match documents[..] {
-            [] if !has_lines && response.status != 204 => return Err(response.not_json(&"it is empty")),
-            [whole] if !has_lines => whole,
-            _ => return Ok(Self { records: documents, ..page }),
-        };
-        (page.whole, page.members) = (Some(whole), Members::of(whole));
-        let list = match path {
-            Some("." | "$" | "") => whole,
-            Some(path) => page.members.get(path).ok_or_else(|| {
-                Error::system(format!(
-                    "`records` is `{path}`, but the answer of {} has nothing there",
-                    response.shown()
-                ))
-                .remedy(headwater_spec::names::suggest(path, page.members.iter().map(|(key, _)| key)))
-            })?,
-            None => page.usual_list(own_name)?.unwrap_or(whole),
-        };
-        page.records = items(list).unwrap_or_else(|| Vec::from_iter((list.get() != "null").then_some(list)));
-        if !std::ptr::eq(list, whole) {
-            let parent = path.and_then(|path| page.members.get(path.rsplit_once('.')?.0));
-            let envelopes =
-                page.members.iter().filter(|(key, _)| ENVELOPES.contains(&&*plain(key))).map(|(_, value)| value);
-            let inner: Vec<Members> = envelopes.chain(parent).map(Members::of).collect();
-            let members = [&page.members].into_iter().chain(&inner).flat_map(Members::iter);
-            page.notes = members.map(|(key, value)| (plain(key), value)).collect();
-        }
-        Ok(page)
-    }
-
-    /// `None` if the answer is itself the record or the list.
-    fn usual_list(&self, own_name: &str) -> Result<Option<&'a RawValue>> {
-        let lists = || self.members.iter().filter(|(_, value)| value.get().starts_with('['));
-        let is_usual = |key: &str| USUAL_LISTS.contains(&&*plain(key)) || plain(key) == plain(own_name);
-        let usual: Vec<_> = lists().filter(|(key, _)| is_usual(key)).collect();
-        let is_record = ["id", "uuid", "key"].iter().any(|key| self.members.get(key).is_some());
-        match usual[..] {
-            [(_, list)] if !is_record => Ok(Some(list)),
-            _ if self.members.0.is_empty() && self.whole.is_some_and(|whole| whole.get().starts_with('[')) => Ok(None),
-            [] if is_record => Ok(None),
-            _ => {
-                let keys: Vec<&str> = self.members.iter().map(|(key, _)| key).take(20).collect();
-                Err(Error::system(format!(
-                    "it is not clear where the records are in the answer of {}, which has: {}",
-                    self.response.shown(),
-                    keys.join(", ")
-                ))
-                .remedy("set `records` to the path of their list, or to \".\" if the answer is one record"))
-            }
-        }
-    }
-
-    /// The outer `None` means that there is no such path, and the inner one that it holds no text.
-    fn lookup(&self, path: &str) -> Option<Option<String>> {
-        let found = match path.strip_prefix("header:") {
-            Some(name) => Some(self.response.header(name.trim())?.to_owned()),
-            None => text(
-                self.members.get(path).or_else(|| inside(self.whole.filter(|_| self.members.0.is_empty())?, path))?,
-            ),
-        };
-        Some(found.filter(|text| !text.is_empty()))
-    }
-
-    fn note(&self, names: &[&str]) -> Option<&'a RawValue> {
-        names.iter().find_map(|name| self.notes.iter().find(|(own, _)| own == name)).map(|(_, value)| *value)
-    }
-
-    /// What an answer says went wrong although its status is a success, as GraphQL does.
-    pub fn complaint(&self) -> Option<&'a str> {
-        let said = self.members.iter().find(|(key, value)| {
-            matches!(*key, "error" | "errors") && !matches!(value.get(), "null" | "false" | "[]" | "{}" | "\"\"" | "0")
-        });
-        said.filter(|_| !self.notes.is_empty()).map(|(_, value)| value.get())
-    }
-
-    fn usual_total(&self) -> Option<u64> {
-        let in_header = || self.response.header("x-total-count")?.trim().parse().ok();
-        TOTALS.iter().find_map(|name| text(self.note(&[name])?)?.parse().ok()).or_else(in_header)
-    }
-
-    /// Something in the answer that usually leads to another page.
-    fn sign_of_more(&self) -> Option<&str> {
-        let leads_on = |(name, value): &&(String, &RawValue)| {
-            let is_link = name.starts_with("next") || name.ends_with("nextlink") || name.starts_with("continuation");
-            is_link && !name.contains("sync") && !matches!(value.get(), "null" | "false" | "\"\"" | "0" | "{}")
-        };
-        self.notes.iter().find(leads_on).map(|(name, _)| name.as_str()).or(self.response.next_link().map(|_| "Link"))
-    }
-}
 
 pub enum Next {
     /// The value of the paging parameter, if any.
     At(Option<String>),
+    /// A cursor that is an object or a list, as JSON.
+    Structure(String),
     Link(Url),
 }
 
@@ -223,10 +95,14 @@ impl<'a> Paging<'a> {
         };
         self.totals = total.map(|total| (self.totals.map_or(total, |(first, _)| first), total)).or(self.totals);
         let has_more = match &settings.has_more {
-            Some(path) => required("has_more", path)?,
-            None => page.note(&["hasmore", "hasnext", "hasnextpage"]).and_then(text),
+            Some(path) => required("has_more", path)?.map(|flag| is_set(&flag)),
+            None => page.usual_has_more(),
         };
-        let has_more = has_more.map(|flag| !matches!(&*flag.to_lowercase(), "false" | "0"));
+        let is_not_first = page.note("first").is_some_and(|flag| flag.get() == "false");
+        if is_first && is_not_first && settings.kind == Some(PagingKind::Page) && settings.start.is_none() {
+            return Err(Error::system(format!("{} says that page 1 is not its first", page.response.shown()))
+                .remedy("set `start: 0` under `pagination`"));
+        }
         let path = settings.next.as_deref().unwrap_or(if settings.kind == Some(PagingKind::Cursor) {
             "next_cursor"
         } else {
@@ -239,22 +115,24 @@ impl<'a> Paging<'a> {
             Some(PagingKind::Offset | PagingKind::Page) => {
                 // A total that was only guessed may count something else, so it ends nothing by itself.
                 let is_complete = total.is_some_and(|total| {
-                    let has_no_link = page.note(&["next"]).is_some_and(|link| link.get() == "null");
+                    let has_no_link = page.note("next").is_some_and(|link| link.get() == "null");
                     self.received >= total && (settings.total.is_some() || has_no_link)
                 });
-                let pages = page
-                    .note(&["totalpages", "pagecount", "lastpage"])
-                    .and_then(|pages| text(pages)?.parse::<u32>().ok());
-                let is_last =
-                    pages.is_some_and(|pages| self.pages >= pages && pages > 1) && page.sign_of_more().is_none();
+                let is_last = page
+                    .usual_page_count()
+                    .is_some_and(|pages| u64::from(self.pages) >= pages && (pages > 1 || total == Some(self.received)))
+                    && page.sign_of_more().is_none();
                 if has_more != Some(true) && (is_complete || is_last) {
                     return Ok(None);
                 }
                 (!page.records.is_empty()).then(|| Next::At(Some(self.position())))
             }
             Some(PagingKind::Cursor) => {
-                page.lookup(path).flatten().filter(|cursor| cursor != "false").map(|cursor| Next::At(Some(cursor)))
+                let cursor = page.lookup(path).flatten().filter(|cursor| is_set(cursor));
+                let structure = page.structure(path).map(|cursor| Next::Structure(cursor.get().to_owned()));
+                structure.or(cursor.map(|cursor| Next::At(Some(cursor))))
             }
+            Some(PagingKind::NextUrl) if page.structure(path).is_some() => return Err(not_a_text(path)),
             Some(PagingKind::NextUrl) => {
                 page.lookup(path).flatten().map(|link| page.response.link(&link)).transpose()?.map(Next::Link)
             }
@@ -276,6 +154,7 @@ impl<'a> Paging<'a> {
         };
         let place = match &next {
             Next::At(at) => at.as_deref().unwrap_or(""),
+            Next::Structure(json) => json,
             Next::Link(url) => url.as_str(),
         };
         if !self.seen.insert(xxhash_rust::xxh3::xxh3_128(place.as_bytes())) {
@@ -300,10 +179,15 @@ impl<'a> Paging<'a> {
         // Under a cursor, a record that is deleted meanwhile moves no other.
         match self.totals.map(|(first, last)| if self.can_shift() { first } else { first.min(last) }) {
             Some(total) if distinct < total => Err(Error::system(format!("the API reports {total} records, but gave {distinct} different ones"))
-                .remedy("if they changed meanwhile, run again; else set `pagination`, with `total: none` if that number is not their count")),
+                .remedy("if they changed meanwhile, run again; else set `pagination`: `start: 0` if pages count from 0, or `total: none` if that number is not their count")),
             None if repeats > 0 => Err(Error::system(format!("{repeats} records came on two pages, so the order shifted and others may be missing"))
                 .remedy("run again, or ask in `params` for an order that does not change, such as by id")),
             _ => Ok(()),
         }
     }
+}
+
+pub fn not_a_text(path: &str) -> Error {
+    Error::system(format!("`next` is `{path}`, where the answer has an object or a list"))
+        .remedy("give the path of the cursor or the link inside it; only a request's body can take it whole")
 }

@@ -4,7 +4,8 @@ use headwater_spec::{Error, FileType, Method, Pagination, PagingKind, ParamPlace
 use serde_json::{Value, json};
 
 use super::{
-    paging::{Next, Page, Paging},
+    page::Page,
+    paging::{Next, Paging, not_a_text},
     records::{Records, typed, with_watermark},
 };
 use crate::{
@@ -39,16 +40,19 @@ impl Call {
         Ok(Self { request: if is_post { Request::post(url) } else { Request::get(url) }, body: body.0 })
     }
 
-    fn page(&self, next: Next, paging: &Paging, settings: &Pagination) -> Request {
+    fn page(&self, next: Next, paging: &Paging, settings: &Pagination) -> Result<Request> {
         let (mut request, mut body) = (self.request.clone(), self.body.clone());
         let is_in_body = settings.place.map_or(body.is_object(), |place| place == ParamPlace::Body)
             && (body.is_object() || body.is_null());
+        let is_structure = matches!(next, Next::Structure(_));
         let parameters = match next {
             Next::At(at) => paging.parameters(at),
+            Next::Structure(json) if is_in_body => paging.parameters(Some(json)),
+            Next::Structure(_) => return Err(not_a_text(settings.next.as_deref().unwrap_or("next_cursor"))),
             Next::Link(url) => {
                 // Like credentials, the body is not for another origin.
                 if url.origin() != request.url.origin() {
-                    return Request::get(url);
+                    return Ok(Request::get(url));
                 }
                 request.url = url;
                 Vec::new()
@@ -65,13 +69,17 @@ impl Call {
                 *parent = if parent.is_object() { parent.take() } else { json!({}) };
                 &mut parent[key]
             });
-            *place = if is_cursor { value.into() } else { typed(value) };
+            *place = match is_cursor {
+                true if is_structure => serde_json::from_str(&value).map_err(Error::system)?,
+                true => value.into(),
+                false => typed(value),
+            };
         }
-        match body {
+        Ok(match body {
             Value::Null => request,
             Value::String(text) => request.body("application/json", text),
             body => request.json(&body),
-        }
+        })
     }
 }
 
@@ -81,13 +89,25 @@ pub fn fetch(fetch: Fetch, settings: &Pagination) -> Result<Fetched> {
     let mut records = Records::new(fetch)?;
     let call = Call::new(&client, fetch, fetch.path, records.since()?.as_deref())?;
     if config.read.file_type != Some(FileType::Json) {
-        return client
-            .download(call.page(Next::At(None), &Paging::new(settings), settings), &Spool::new()?)
-            .map(Into::into);
+        let request = call.page(Next::At(None), &Paging::new(settings), settings)?;
+        let (response, content) = client.fetch_into(request, &Spool::new()?)?;
+        if response.next_link().is_some() && settings.kind.is_none() {
+            return Err(Error::system(format!("the answer of {} tells of more pages (Link)", response.shown()))
+                .remedy("only JSON is read in pages; `pagination: {type: none}` reads this one"));
+        }
+        return Ok(content.into());
     }
-    read_pages(&client, &call, settings, config.records.as_deref(), &mut records, |page, records, can_shift| {
-        records.add_page(&page.records, can_shift)
-    })?;
+    read_pages(
+        &client,
+        &call,
+        settings,
+        config.records.as_deref(),
+        &mut records,
+        |page, records, can_shift| match page.keyed_records()? {
+            Some(keyed) => records.add_page(&Vec::from_iter(keyed.iter().map(AsRef::as_ref)), can_shift),
+            None => records.add_page(&page.records, can_shift),
+        },
+    )?;
     records.finish()
 }
 
@@ -105,15 +125,8 @@ pub fn read_pages(
     let mut next = Some(paging.first());
     while let Some(place) = next {
         headwater_store::check_interrupt()?;
-        let response = client.fetch(&call.page(place, &paging, settings))?;
-        let page = Page::new(&response, path, own_name)?;
-        if let Some(said) = page.complaint() {
-            return Err(Error::system(format!(
-                "{} answered with an error{}",
-                response.shown(),
-                client.quote(said.as_bytes())
-            )));
-        }
+        let response = client.fetch(&call.page(place, &paging, settings)?)?;
+        let page = Page::new(client, &response, path, own_name)?;
         if paging.is_past_end(&page)? {
             break;
         }

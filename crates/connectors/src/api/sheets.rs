@@ -45,14 +45,14 @@ pub fn from_google(fetch: Fetch) -> Result<Content> {
     let request = Request::get(url)
         .param("valueRenderOption", "UNFORMATTED_VALUE")
         .param("dateTimeRenderOption", "FORMATTED_STRING");
-    as_csv(&client.json(&request)?)
+    as_csv(fetch, &client.json(&request)?)
 }
 
 pub fn from_teams(fetch: Fetch) -> Result<Content> {
     let (connection, config) = (fetch.connection, fetch.connection.config);
     if config.site.is_none() && config.drive.is_none() {
         let client = Drive::client(connection)?;
-        return as_csv(&client.json(&Request::get(client.url(fetch.path)?))?);
+        return as_csv(fetch, &client.json(&Request::get(client.url(fetch.path)?))?);
     }
     let (drive, path) = (Drive::connect(connection)?, Path::new(fetch.path));
     let workbook = drive
@@ -69,7 +69,7 @@ pub fn from_teams(fetch: Fetch) -> Result<Content> {
     let range = config.range.as_ref().map(|range| format!("range(address='{}')", range.replace('\'', "''")));
     let path =
         ["workbook", "worksheets", &sheet].into_iter().chain(range.as_deref()).chain(["usedRange(valuesOnly=true)"]);
-    as_csv(&get(drive.item(&workbook, path))?)
+    as_csv(fetch, &get(drive.item(&workbook, path))?)
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -86,7 +86,12 @@ fn chosen(given: &Option<String>, visible: impl FnOnce() -> Result<Vec<Value>>) 
 }
 
 /// Rows lack their trailing blanks, so each is padded to the longest.
-fn as_csv(range: &Value) -> Result<Content> {
+fn as_csv(fetch: Fetch, range: &Value) -> Result<Content> {
+    // Google names the range even where it is empty.
+    if range.get("values").is_none() && range.get("range").is_none() {
+        return Err(Error::system("the answer has no `values`").remedy("check `path`, or use a rest source"));
+    }
+    let mark = char::from(fetch.connection.config.read.decimal_separator.and_then(|mark| mark.0).unwrap_or(b'.'));
     let (rows, mut out) = (list(&range["values"]), Spool::new()?.writer());
     let width = rows.iter().map(|row| list(row).len()).max().unwrap_or(0);
     for (row, cells) in rows.iter().enumerate() {
@@ -97,7 +102,8 @@ fn as_csv(range: &Value) -> Result<Content> {
             other => {
                 let [format, shown] =
                     ["numberFormat", "text"].map(|key| range[key][row][column].as_str().unwrap_or(""));
-                other.as_f64().and_then(|days| as_moment(days, format, shown)).unwrap_or_else(|| other.to_string())
+                let moment = other.as_f64().and_then(|days| as_moment(days, format, shown));
+                moment.unwrap_or_else(|| format!("\"{}\"", other.to_string().replace('.', &mark.to_string())))
             }
         };
         out.add(((0..width).map(spelt).collect::<Vec<_>>().join(",") + "\n").as_bytes())?;

@@ -105,10 +105,10 @@ impl Folder for Objects {
         Ok(entries)
     }
 
-    fn delete(&self, file: &Entry) -> Result<()> {
+    fn delete(&self, file: &Entry) -> Result<bool> {
         let current = self.bucket.file(&file.id).map_err(Error::system)?.map(|now| file_entry(&file.id, now));
         let is_unchanged = current.is_some_and(|now| now.stamp == file.stamp);
-        if is_unchanged { self.bucket.remove_file(&file.id).map_err(Error::system) } else { Ok(()) }
+        if is_unchanged { self.bucket.remove_file(&file.id).map(|()| true).map_err(Error::system) } else { Ok(false) }
     }
 
     fn upload(&self, from: &Path, to: &Path) -> Result<()> {

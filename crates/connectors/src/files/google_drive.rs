@@ -127,11 +127,12 @@ impl Folder for Drive {
         Ok(items.iter().filter_map(entry).map(unique).collect())
     }
 
-    fn delete(&self, file: &Entry) -> Result<()> {
+    fn delete(&self, file: &Entry) -> Result<bool> {
         let current = self.client.json_if_found(&self.about(file.key()))?;
-        if current.as_ref().and_then(entry).is_some_and(|now| now.stamp == file.stamp) {
+        let is_unchanged = current.as_ref().and_then(entry).is_some_and(|now| now.stamp == file.stamp);
+        if is_unchanged {
             self.client.fetch(&self.request(Method::PATCH, &[file.key()]).json(&json!({"trashed": true})))?;
         }
-        Ok(())
+        Ok(is_unchanged)
     }
 }

@@ -1,6 +1,9 @@
 //! Which of a store's files are an entity's, and ready.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use chrono::{TimeDelta, Utc};
 use chrono_tz::Tz;
@@ -15,6 +18,7 @@ const CLUTTER: [&str; 3] = ["thumbs.db", "desktop.ini", "_success"];
 pub struct Listing {
     /// In name order.
     pub files: Vec<SourceFile>,
+    pub ready_file: Option<Entry>,
     /// Why there are no files.
     pub why_empty: Option<String>,
 }
@@ -27,10 +31,10 @@ pub(crate) fn is_passed_over(name: &str) -> bool {
         || CLUTTER.contains(&name.as_str())
 }
 
-/// The entity's files that are ready to be loaded.
-pub fn list(store: &Arc<dyn Folder>, entity: &Entity, zone: Tz) -> Result<Listing> {
+/// The entity's files that are ready to be loaded. What lies in `lake_folders` is read only if its path leads there.
+pub fn list(store: &Arc<dyn Folder>, entity: &Entity, zone: Tz, lake_folders: &[PathBuf]) -> Result<Listing> {
     let (config, shown) = (&entity.config, store.show(&entity.path));
-    let empty = |why: String| Ok(Listing { files: Vec::new(), why_empty: Some(why) });
+    let empty = |why: String| Ok(Listing { why_empty: Some(why), ..Listing::default() });
     let Some(start) = store.find(&entity.path)? else {
         // A share that is not mounted must not pass for a day without deliveries. A prefix goes with its last file.
         let may_be_absent = matches!(entity.kind, SourceKind::Staging | SourceKind::S3 | SourceKind::Azure);
@@ -41,11 +45,20 @@ pub fn list(store: &Arc<dyn Folder>, entity: &Entity, zone: Tz) -> Result<Listin
         return empty(format!("{shown} does not exist"));
     };
     let folder = if start.is_folder { &entity.path } else { entity.path.parent().unwrap_or(Path::new("")) };
-    if let Some(name) = &config.ready_file
-        && store.find(&folder.join(name))?.is_none()
-    {
+    let ready_file = config.ready_file.as_ref().map(|name| store.find(&folder.join(name))).transpose()?.flatten();
+    if let Some(name) = config.ready_file.as_ref().filter(|_| ready_file.is_none()) {
         return empty(format!("waiting for {name}"));
     }
+    let address = store.address(folder);
+    let lake_folders: Vec<PathBuf> = lake_folders.iter().map(|own| own.canonicalize().unwrap_or(own.clone())).collect();
+    if config.delete && lake_folders.iter().any(|own| address.starts_with(own)) {
+        return Err(Error::definition(format!("{shown} is a part of the lake")).remedy("remove `delete`"));
+    }
+    let passed_over: Vec<&Path> = lake_folders
+        .iter()
+        .filter_map(|own| own.strip_prefix(&address).ok())
+        .filter(|own| *own != Path::new(""))
+        .collect();
 
     let is_recursive =
         config.find_partitions || matches!(entity.kind, SourceKind::Sharepoint | SourceKind::GoogleDrive);
@@ -56,6 +69,7 @@ pub fn list(store: &Arc<dyn Folder>, entity: &Entity, zone: Tz) -> Result<Listin
     let is_wanted = |entry: &Entry| {
         let name = if levels == 1 { entry.name.rsplit('/').next().unwrap_or("") } else { &entry.name };
         !entry.is_folder
+            && !passed_over.iter().any(|own| Path::new(&entry.name).starts_with(own))
             && config.file_name.as_ref().is_none_or(|pattern| pattern.matches(name))
             && config.ready_file.as_ref() != Some(&entry.name)
     };
@@ -85,7 +99,7 @@ pub fn list(store: &Arc<dyn Folder>, entity: &Entity, zone: Tz) -> Result<Listin
         let path = if start.is_folder { store.show(&entity.path.join(&entry.name)) } else { shown.clone() };
         SourceFile::new(path, entry, store.clone())
     };
-    Ok(Listing { files: entries.into_iter().map(file).collect(), why_empty: None })
+    Ok(Listing { files: entries.into_iter().map(file).collect(), ready_file, why_empty: None })
 }
 
 /// A key that sorts names as people number them: `day9` before `day10`.

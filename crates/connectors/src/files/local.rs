@@ -14,7 +14,15 @@ use crate::{Content, Spool};
 
 pub struct Local {
     /// The project's.
-    pub root: PathBuf,
+    root: PathBuf,
+    /// So that a file has one name, however the path to it is spelt.
+    absolute_root: PathBuf,
+}
+
+impl Local {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), absolute_root: Path::new(".").join(root).canonicalize().unwrap_or(root.into()) }
+    }
 }
 
 /// The time of the last change is in it because a copy can keep the size and the modified time.
@@ -45,7 +53,7 @@ impl Download for Local {
 
 impl Folder for Local {
     fn show(&self, path: &Path) -> String {
-        let path = path.strip_prefix(&self.root).unwrap_or(path);
+        let path = path.strip_prefix(&self.absolute_root).or(path.strip_prefix(&self.root)).unwrap_or(path);
         path.components().filter(|part| part.as_os_str() != ".").collect::<PathBuf>().display().to_string()
     }
 
@@ -60,6 +68,10 @@ impl Folder for Local {
         }
     }
 
+    fn address(&self, path: &Path) -> PathBuf {
+        Path::new(".").join(path).canonicalize().unwrap_or(path.to_owned())
+    }
+
     fn children(&self, folder: &Entry) -> Result<Vec<Entry>> {
         self.below(folder, 1)
     }
@@ -68,16 +80,24 @@ impl Folder for Local {
         let walk = walkdir::WalkDir::new(&folder.id).min_depth(1).max_depth(depth).follow_links(true).into_iter();
         let mut entries = Vec::new();
         for found in walk.filter_entry(|found| !is_passed_over(&found.file_name().to_string_lossy())) {
-            let found = found.and_then(|found| Ok((found.metadata()?, found.into_path())));
+            let found = found.and_then(|found| Ok((found.metadata()?, found.into_path()))).or_else(|cause| {
+                // A broken link that can hide no files fails the run only if it is to be read.
+                let link = cause.path().filter(|path| cause.depth() == depth && path.is_symlink());
+                link.and_then(|link| Some((link.symlink_metadata().ok()?, link.to_owned()))).ok_or(cause)
+            });
             let (metadata, path) = found.context(format_args!("list {}", self.show(&folder.id)))?;
-            if metadata.is_file() || metadata.is_dir() {
+            if metadata.is_file() || metadata.is_dir() || metadata.is_symlink() {
                 entries.push(entry(path.strip_prefix(&folder.id).unwrap_or(&path), path.clone(), &metadata));
             }
         }
         Ok(entries)
     }
 
-    fn delete(&self, file: &Entry) -> Result<()> {
-        if self.is_unchanged(file) { fs::remove_file(&file.id).map_err(Error::system) } else { Ok(()) }
+    fn delete(&self, file: &Entry) -> Result<bool> {
+        if self.is_unchanged(file) {
+            fs::remove_file(&file.id).map(|()| true).map_err(Error::system)
+        } else {
+            Ok(false)
+        }
     }
 }

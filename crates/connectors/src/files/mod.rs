@@ -63,6 +63,11 @@ pub trait Folder: Download {
 
     fn find(&self, path: &Path) -> Result<Option<Entry>>;
 
+    /// Where a path is, in the form that a lake's place has.
+    fn address(&self, path: &Path) -> PathBuf {
+        self.show(path).into()
+    }
+
     fn children(&self, folder: &Entry) -> Result<Vec<Entry>>;
 
     /// What lies up to `depth` levels below a folder, in any order. Folders may be left out.
@@ -91,8 +96,8 @@ pub trait Folder: Download {
         Ok(found)
     }
 
-    /// Removes the file if it is still as it was listed. One that has gone is no failure.
-    fn delete(&self, file: &Entry) -> Result<()>;
+    /// Removes the file if it is still as it was listed, and says whether it did. One that has gone is no failure.
+    fn delete(&self, file: &Entry) -> Result<bool>;
 
     /// Makes a file appear at `to` whole or not at all.
     fn upload(&self, _from: &Path, to: &Path) -> Result<()> {
@@ -106,7 +111,7 @@ pub fn open(connection: Connection) -> Result<Arc<dyn Folder>> {
         SourceKind::Sftp => Arc::new(sftp::Sftp::connect(connection)?),
         SourceKind::Sharepoint => Arc::new(sharepoint::Drive::connect(connection)?),
         SourceKind::GoogleDrive => Arc::new(google_drive::Drive::connect(connection)?),
-        _ => Arc::new(local::Local { root: connection.root.to_owned() }),
+        _ => Arc::new(local::Local::new(connection.root)),
     })
 }
 

@@ -256,8 +256,12 @@ impl Folder for Sftp {
         listed.filter_map(of_child).collect()
     }
 
-    fn delete(&self, file: &Entry) -> Result<()> {
-        if self.is_as_listed(file)? { block_on(self.session.remove_file(file.key())).map_err(failed) } else { Ok(()) }
+    fn delete(&self, file: &Entry) -> Result<bool> {
+        if self.is_as_listed(file)? {
+            block_on(self.session.remove_file(file.key())).map(|()| true).map_err(failed)
+        } else {
+            Ok(false)
+        }
     }
 
     fn upload(&self, from: &Path, to: &Path) -> Result<()> {

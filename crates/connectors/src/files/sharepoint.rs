@@ -97,10 +97,14 @@ impl Folder for Drive {
         Ok(entries)
     }
 
-    fn delete(&self, file: &Entry) -> Result<()> {
+    fn delete(&self, file: &Entry) -> Result<bool> {
         let mut request = Request::new(Method::DELETE, self.item(file, []));
         request.headers.insert("if-match", header_value(file.stamp.split_once(' ').unwrap_or_default().1)?);
         let response = self.client.send(&request)?;
-        if matches!(response.status.as_u16(), 404 | 412) { Ok(()) } else { self.client.success(response).map(drop) }
+        if matches!(response.status.as_u16(), 404 | 412) {
+            Ok(false)
+        } else {
+            self.client.success(response).map(|_| true)
+        }
     }
 }

@@ -32,7 +32,14 @@ impl Period {
             [&window.start, &window.end].map(|text| text.as_ref().map(|text| parse_time(text, zone)).transpose());
         let format = window.format.as_deref().unwrap_or(DEFAULT_FORMAT);
         let pattern = PARTS.iter().fold(regex::escape(format), |pattern, (part, values)| {
-            let token = format!(r"\[{part}\]");
+            let (token, written) = (format!(r"\[{part}\]"), format!("[{part}]"));
+            // Between separators, as in month=8/, a number need not be padded.
+            let stands_apart = !format.contains(&format!("]{written}")) && !format.contains(&format!("{written}["));
+            let values = match *part {
+                "MM" | "DD" if stands_apart => format!("{values}|[1-9]"),
+                "HH" if stands_apart => format!("{values}|[0-9]"),
+                _ => (*values).to_owned(),
+            };
             pattern.replacen(&token, &format!("(?<{part}>{values})"), 1).replace(&token, &format!("(?:{values})"))
         });
         // A time does not start in the middle of a number.
@@ -98,6 +105,8 @@ mod tests {
             (DEFAULT_FORMAT, "20260230_20260813.csv", true),
             (DEFAULT_FORMAT, "20250101/20260813.csv", true),
             ("[DD].[MM].[YY]", "a 13.08.26.csv", true),
+            ("year=[YYYY]/month=[MM]/day=[DD]", "year=2026/month=8/day=13/a.csv", true),
+            ("year=[YYYY]/month=[MM]/day=[DD]", "year=2026/month=8/day=1/a.csv", false),
             ("[YYYY]/[MM]", "2026/08/a.csv", true),
             ("[YYYY]-[MM]-[DD]T[HH]", "2026-08-13T02.csv", true),
             ("[YYYY]-[MM]-[DD]T[HH]", "2026-08-13T03.csv", false),

@@ -111,12 +111,12 @@ impl Response {
         links.find(|(_, parameters)| parameters.split([';', ',']).any(is_next)).map(|(target, _)| target)
     }
 
-    /// Google and AWS throttle with 403 and 400.
+    /// Google, GitHub and AWS throttle with 403 and 400.
     pub(super) fn is_passing_failure(&self) -> bool {
         let says = |word| String::from_utf8_lossy(&self.body).contains(word);
         match self.status.as_u16() {
             408 | 429 | 500 | 502..=504 | 520..=524 => true,
-            400 | 403 => self.headers.contains_key("retry-after") || says("ateLimitExceeded") || says("Throttl"),
+            400 | 403 => self.retry_after().is_some() || says("ateLimitExceeded") || says("Throttl"),
             _ => false,
         }
     }
@@ -128,7 +128,13 @@ impl Response {
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        let text = self.header("retry-after")?.trim();
+        let until_reset = || {
+            let reset =
+                self.header("x-ratelimit-reset").filter(|_| self.header("x-ratelimit-remaining") == Some("0"))?;
+            let time = DateTime::from_timestamp(reset.parse().ok().filter(|seconds| *seconds > 1_000_000_000)?, 0)?;
+            self.time_until(&time.to_rfc2822()).map(|time| time + Duration::from_secs(1))
+        };
+        let Some(text) = self.header("retry-after").map(str::trim) else { return until_reset() };
         text.parse()
             .ok()
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())

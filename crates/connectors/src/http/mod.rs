@@ -118,8 +118,14 @@ impl Client {
     }
 
     pub fn download(&self, request: Request, spool: &Spool) -> Result<Content> {
-        let response = self.fetch(&Request { spool: Some(spool.clone()), ..request })?;
-        response.content.map_or_else(|| spool.writer().finish(), Ok)
+        self.fetch_into(request, spool).map(|(_, content)| content)
+    }
+
+    /// The answer, with its body apart.
+    pub fn fetch_into(&self, request: Request, spool: &Spool) -> Result<(Response, Content)> {
+        let mut response = self.fetch(&Request { spool: Some(spool.clone()), ..request })?;
+        let content = response.content.take().map_or_else(|| spool.writer().finish(), Ok)?;
+        Ok((response, content))
     }
 
     pub fn success(&self, response: Response) -> Result<Response> {

@@ -71,7 +71,13 @@ impl Sqs {
     }
 
     fn call(&self, action: &str, body: Value) -> Result<Value> {
-        self.client.json(&aws::call(&self.client, "application/x-amz-json-1.0", &format!("AmazonSQS.{action}"), &body)?)
+        let request = aws::call(&self.client, "application/x-amz-json-1.0", &format!("AmazonSQS.{action}"), &body)?;
+        self.client.json(&request).map_err(|error| {
+            match ["NonExistentQueue", "QueueDoesNotExist"].iter().any(|code| error.message.contains(code)) {
+                true => Error::system("SQS has no such queue").remedy("check `url` or `queue`, and `region`"),
+                false => error,
+            }
+        })
     }
 
     fn call_on(&self, action: &str, mut body: Value) -> Result<Value> {

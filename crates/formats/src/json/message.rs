@@ -44,6 +44,9 @@ impl MessageLines {
         self.tokens = tape.tokens;
         parsed.map_err(|failure| Error::from(failure).message)?;
         let record = self.tokens[0].value;
+        if record.kind() == Kind::Object && record.len() > crate::limits::MAX_COLUMNS / 2 {
+            return Err(format!("the message has over {} fields", crate::limits::MAX_COLUMNS / 2));
+        }
         let is_record = record.kind() == Kind::Object && record.len() > 0;
         is_record.then_some(()).ok_or_else(|| "the message is not a JSON object with fields".to_owned())
     }

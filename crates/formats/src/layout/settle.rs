@@ -86,6 +86,8 @@ impl Layout {
         };
         let mut added = Vec::new();
         let mut missing = Vec::new();
+        // A message is a whole row, whichever others share its batch.
+        let is_queue = self.read.has_parse_errors;
         for table in &state.tables {
             let kept = ordered_columns(table, state);
             for column in &kept {
@@ -96,7 +98,7 @@ impl Layout {
                 };
                 match (&column.stored, data_type(column)) {
                     (None, _) => added.push((name, table.is_new)),
-                    (Some(_), _) if !column.kept || (column.first_seen.is_none() && !under_null()) => {
+                    (Some(_), _) if !column.kept || (column.first_seen.is_none() && !under_null() && !is_queue) => {
                         settled.missing.push((table.info.id, column.info.path.clone()));
                         missing.extend((rows > 0 && (table.info.id == 0 || table.seen)).then_some(name));
                     }

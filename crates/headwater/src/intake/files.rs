@@ -1,10 +1,14 @@
 //! A slot of a source of files.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    path::PathBuf,
+};
 
 use headwater_connectors::files::{self, Folder, SourceFile};
 use headwater_rows::concurrent_map;
 use headwater_spec::{Error, OutputFormat, Result, SourceKind};
+use headwater_store as store;
 
 use super::{
     Intake,
@@ -23,9 +27,13 @@ impl Intake<'_> {
             return self.uploads();
         }
         let folder = files::open(self.connection())?;
-        let listing = files::list(&folder, self.entity, self.loader.project.timezone)?;
+        let listing = files::list(&folder, self.entity, self.loader.project.timezone, &self.real_lake.folders())?;
         let listed = if self.entity.config.delete && self.consumes() { listing.files.clone() } else { Vec::new() };
         self.deliver(listing.files, true)?;
+        // A marker that stayed would release the next delivery before it is whole.
+        if let Some(marker) = listing.ready_file.filter(|_| !listed.is_empty() && self.report.errors.is_empty()) {
+            delete(&*folder, &marker, &marker.name)?;
+        }
         self.delete(&*folder, &listed)?;
         self.report.reason = listing.why_empty.or(self.report.reason.take());
         Ok(())
@@ -53,8 +61,11 @@ impl Intake<'_> {
             // What a killed run loaded and left must not be taken for a snapshot, or for a part of the next.
             files.retain(|file| self.known_batch(file).is_none());
         }
-        let mut selector = Selector { entity: self.entity, ledger: self.ledger, restamped: false };
+        let deleted = &self.deleted()?;
+        let mut selector =
+            Selector { entity: self.entity, ledger: self.ledger, deleted, restamped: false, warnings: Vec::new() };
         let mut batches = selector.select(files)?;
+        self.report.warn(selector.warnings);
         if selector.restamped {
             self.loader.home.save_summary(self.ledger)?;
         }
@@ -127,17 +138,33 @@ impl Intake<'_> {
                     *unknown.insert(crate::load::Replay::is_archived(&self.loader.home.batch(number)?))
                 }
             };
-            settled.extend(is_safe.then_some(file));
+            settled.extend(is_safe.then_some((file, number)));
         }
-        let delete = |file: &&SourceFile| {
-            headwater_store::failure_point("delete");
-            folder.delete(&file.entry).map_err(|error| {
-                let message = format!("the file is loaded, but could not be deleted: {}", error.message);
-                Error::system(message)
-                    .in_file(&file.path)
-                    .remedy("allow it, or remove `delete`; the next run tries again")
-            })
-        };
-        concurrent_map(&settled, delete).map(drop)
+        let are_gone = concurrent_map(&settled, |(file, _)| delete(folder, &file.entry, &file.path))?;
+        if !are_gone.contains(&true) {
+            return Ok(());
+        }
+        let gone = settled.into_iter().zip(are_gone).filter(|(_, is_gone)| *is_gone);
+        let mut deleted = self.deleted()?;
+        deleted.extend(gone.map(|((file, batch), _)| (file.path.clone(), batch)));
+        store::write_json(&self.deleted_path(), &deleted)
     }
+
+    fn deleted_path(&self) -> PathBuf {
+        self.loader.home.folder().join("deleted.json")
+    }
+
+    /// The paths that runs have deleted, each with the batch that had taken the file.
+    fn deleted(&self) -> Result<HashMap<String, u64>> {
+        let stored = self.entity.config.delete.then(|| store::read_json(&self.deleted_path())).transpose()?;
+        Ok(stored.flatten().unwrap_or_default())
+    }
+}
+
+fn delete(folder: &dyn Folder, file: &files::Entry, shown: &str) -> Result<bool> {
+    store::failure_point("delete");
+    folder.delete(file).map_err(|error| {
+        let message = format!("the file is loaded, but could not be deleted: {}", error.message);
+        Error::system(message).in_file(shown).remedy("allow it, or remove `delete`; the next run tries again")
+    })
 }

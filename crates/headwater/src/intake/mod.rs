@@ -44,7 +44,8 @@ pub(crate) struct Intake<'a> {
     pub entity: &'a Entity,
     pub slot: DateTime<Utc>,
     pub options: &'a RunOptions,
-    /// In the real lake, since even a dry run may use up a token.
+    /// Under a dry run too, which may use up a token.
+    pub real_lake: &'a Lake,
     pub tokens: &'a Path,
     pub ledger: &'a mut Ledger,
     pub report: &'a mut EntityReport,
@@ -77,12 +78,14 @@ impl<'a> Intake<'a> {
     }
 
     fn fetch(&mut self, fetch: fn(Fetch) -> Result<headwater_connectors::Fetched>) -> Result<()> {
+        let stored = self.ledger.watermark.clone().filter(|_| !self.options.full);
+        let stored = stored.map(|stored| self.loader.unsealed(stored)).transpose()?;
         let fetched = fetch(Fetch {
             connection: self.connection(),
             entity: self.loader.entity,
             path: &self.entity.path.to_string_lossy(),
             slot: self.slot.with_timezone(&self.loader.project.timezone),
-            watermark: self.ledger.watermark.as_ref().filter(|_| !self.options.full),
+            watermark: stored.as_ref(),
         })?;
         self.report.warn(fetched.notices);
         let format = self.entity.config.read.file_type.map(|format| format.to_string()).unwrap_or_default();
@@ -92,7 +95,8 @@ impl<'a> Intake<'a> {
             return Ok(());
         }
         let mut request = self.request(vec![Delivered::from_source(file, 0)]);
-        (request.watermark, request.last_wins) = (fetched.watermark, fetched.is_ordered);
+        request.watermark = fetched.watermark.map(|watermark| self.loader.sealed(watermark)).transpose()?;
+        request.last_wins = fetched.is_ordered;
         if fetched.is_continued {
             request.overtaken_by.clear();
             request.extent = if request.extent == Extent::Delivery { Extent::Part } else { request.extent };

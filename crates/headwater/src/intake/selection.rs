@@ -1,6 +1,9 @@
 //! Which of an entity's files make its next batches.
 
-use std::io::{self, Read};
+use std::{
+    collections::HashMap,
+    io::{self, Read},
+};
 
 use headwater_connectors::files::{SourceFile, name_order};
 use headwater_lake::{Home, Ledger, archive::Tee, manifest::FileRecord};
@@ -42,6 +45,9 @@ fn grew_by_whole_rows(file: &SourceFile, old_size: u64) -> Result<bool> {
 pub struct Selector<'a> {
     pub entity: &'a Entity,
     pub ledger: &'a mut Ledger,
+    /// The paths that runs have deleted, each with the batch that had taken the file.
+    pub deleted: &'a HashMap<String, u64>,
+    pub warnings: Vec<Error>,
     /// Some files were read only to find that they had not changed, and the ledger now knows their stamps.
     pub restamped: bool,
 }
@@ -80,11 +86,21 @@ impl Selector<'_> {
             return Ok(batches);
         }
         for file in readable {
-            if !self.is_unchanged(&file, false)? {
+            let is_sent_again = self.was_deleted(&file) || self.entity.kind == SourceKind::Manual;
+            // Only an append would double its rows. Otherwise it may undo what came after it.
+            if (is_sent_again && settings.silver_type() != SilverType::Append) || !self.is_unchanged(&file, false)? {
                 batches.push(self.next_delivery(file)?);
+            } else if is_sent_again {
+                let warning =
+                    Error::data("a file of this name and content has been loaded, so it is not appended again");
+                self.warnings.push(warning.in_file(&file.path).remedy("give each delivery a name of its own"));
             }
         }
         Ok(batches)
+    }
+
+    fn was_deleted(&self, file: &SourceFile) -> bool {
+        self.ledger.files.get(&file.path).is_some_and(|known| self.deleted.get(&file.path) == Some(&known.batch))
     }
 
     fn is_unchanged(&mut self, file: &SourceFile, counts_archived: bool) -> Result<bool> {
@@ -123,7 +139,9 @@ impl Selector<'_> {
             .files
             .get(&file.path)
             .filter(|known| !known.only_archived && self.entity.settings.silver_type() == SilverType::Append);
-        let Some(known) = known.map(|known| &known.record) else { return Ok(NextBatch::of(vec![file])) };
+        let Some(known) = known.filter(|_| !self.was_deleted(&file)).map(|known| &known.record) else {
+            return Ok(NextBatch::of(vec![file]));
+        };
         if let Some(length) = known.text_length.filter(|_| file.size() > known.size)
             && checksum(&file, known.size)? == known.checksum
             && grew_by_whole_rows(&file, known.size)?

@@ -28,7 +28,7 @@ pub(crate) struct Upload {
     id: String,
     /// The name and the size of each, which is stored under its position.
     files: Vec<(String, u64)>,
-    is_encrypted: bool,
+    pub is_encrypted: bool,
     is_rejected: bool,
 }
 
@@ -56,6 +56,16 @@ impl Uploads {
             }
         }
         Ok(uploads)
+    }
+
+    /// Values cannot be cleared from the lake while an upload may hold them.
+    pub fn refuse_waiting(&self, matters: impl Fn(&Upload) -> bool) -> Result<()> {
+        let waiting = self.waiting()?;
+        match waiting.iter().filter(|upload| matters(upload)).find_map(|upload| upload.files.first()) {
+            Some((name, _)) => Err(Error::data(format!("the upload of {name} is waiting, and may hold the values"))
+                .remedy("load it with `headwater run`, or drop it with `headwater upload --discard`")),
+            None => Ok(()),
+        }
     }
 
     pub fn files(&self, upload: &Upload) -> Result<Vec<SourceFile>> {

@@ -11,6 +11,7 @@ mod files;
 mod pass;
 mod replay;
 mod request;
+mod state;
 mod tables;
 
 use chrono::{DateTime, Utc};
@@ -238,11 +239,10 @@ impl<'a> Loader<'a> {
         let empty_files = request.files.iter().enumerate().filter(|(position, file)| {
             !files_with_rows.contains(position) && file.record.resume_at == 0 && request.warns_of_empty_files()
         });
-        settled.notices.extend(
-            empty_files
-                .filter(|_| encoded.rejects.count == 0)
-                .map(|(_, file)| Error::data("the file holds no records").in_file(&file.record.path)),
-        );
+        if let [(_, first), others @ ..] = &empty_files.filter(|_| encoded.rejects.count == 0).collect::<Vec<_>>()[..] {
+            let more = if others.is_empty() { String::new() } else { format!(", nor do {} more", others.len()) };
+            settled.notices.push(Error::data(format!("the file holds no records{more}")).in_file(&first.record.path));
+        }
 
         let shapes = if has_columns {
             preprocessor.shapes(settled.shape, &settled.missing, |table| encoded.rows_of(table))?

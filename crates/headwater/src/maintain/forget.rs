@@ -9,6 +9,7 @@ use headwater_store as store;
 
 use crate::{
     EntityReport, Memory, Observer, Outcome, RebuildOptions, RunReport,
+    intake::uploads::Uploads,
     load::{Delivered, Eraser, Erasure, Origin, Replay},
     rebuild::{Replayer, rebuild_dependents},
     slots::{record_run, timed},
@@ -44,6 +45,7 @@ fn erase(
     report: &mut EntityReport,
 ) -> Result<()> {
     let ledger = home.recover()?;
+    Uploads::new(project, home).refuse_waiting(|_| true)?;
     let mut replayer = Replayer::new(project, entity, home, home.draft(), &ledger, observer)?.without_left_out();
     let scratch = tempfile::tempdir().context("make a temporary folder")?;
     let bronze = home.table(Zone::Bronze, &home.entity, &ledger)?;
@@ -70,12 +72,19 @@ fn erase(
             replayer.stand_ins.insert(path.clone(), eraser.copy_bronze(&path, kept)?);
         }
     }
-    let mut marks = replayer.batches.iter_mut().filter_map(|batch| batch.watermark.as_mut());
-    if marks.next_back().is_some_and(|last| last.value.as_ref().is_some_and(|value| eraser.is_value(value))) {
-        report.warn([Error::data("the watermark is the key's value, and the next read needs it")
-            .remedy("forget the key once more after a later load")]);
+    for (age, mark) in replayer.batches.iter_mut().rev().filter_map(|batch| batch.watermark.as_mut()).enumerate() {
+        let state = replayer.loader.unsealed(mark.clone())?.state;
+        let in_state =
+            state.is_some_and(|state| state.split(['"', ':', ',', '}', ' ']).any(|part| eraser.is_value(part)));
+        let is_value = mark.value.as_ref().is_some_and(|value| eraser.is_value(value));
+        if age > 0 {
+            mark.value.take_if(|_| is_value);
+            mark.state.take_if(|_| in_state);
+        } else if is_value || in_state {
+            report.warn([Error::data("the watermark is the key's value, and the next read needs it")
+                .remedy("forget the key once more after a later load")]);
+        }
     }
-    marks.for_each(|earlier| drop(earlier.value.take_if(|value| eraser.is_value(value))));
     if rows == 0 && obsolete.is_empty() {
         report.warn([Error::data("no row has that key, so nothing was erased")
             .remedy("give the value as bronze has it, after any substitution")]);

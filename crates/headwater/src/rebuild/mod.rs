@@ -12,6 +12,7 @@ use headwater_warehouse::BuildOptions;
 pub(crate) use self::{dependents::rebuild_dependents, replayer::Replayer};
 use crate::{
     EntityReport, ModelReport, Observer, RunReport,
+    intake::uploads::Uploads,
     load::Replay,
     models::{count_relationships, run_model},
     order::Item,
@@ -80,6 +81,7 @@ fn rebuild_entity(
         check(entity, &ledger, &replayer.batches, options)?;
         let key = replayer.loader.key.as_ref();
         if let Some(key) = key.filter(|_| options.purge && replayer.loader.encrypts()) {
+            Uploads::new(project, &home).refuse_waiting(|upload| !upload.is_encrypted)?;
             key.register(lake)?;
             replayer.copies.iter().try_for_each(|copy| archive::seal(lake, copy, key))?;
         }

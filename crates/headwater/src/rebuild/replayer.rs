@@ -37,7 +37,7 @@ impl<'a> Replayer<'a> {
         ledger: &Ledger,
         observer: &'a dyn Observer,
     ) -> Result<Self> {
-        let batches = parallel_map(&Vec::from_iter(1..=ledger.batches), |&number| home.batch(number))?;
+        let mut batches = parallel_map(&Vec::from_iter(1..=ledger.batches), |&number| home.batch(number))?;
         let (mut loader, rejections) =
             (Loader::new(project, entity, &home.lake, into, observer)?.without_archive(), home.rejections()?);
         let files =
@@ -47,6 +47,9 @@ impl<'a> Replayer<'a> {
             && parallel_map(&copies, |copy| archive::is_encrypted(&home.lake, copy))?.contains(&true)
         {
             loader.key = Some(Key::load(&project.variables, &home.lake)?);
+        }
+        for batch in &mut batches {
+            batch.watermark = batch.watermark.take().map(|watermark| loader.sealed(watermark)).transpose()?;
         }
         Ok(Self { loader, batches, stand_ins: HashMap::new(), home, copies, keeps_left_out: false })
     }

@@ -206,7 +206,8 @@ impl<'a> Preprocessor<'a> {
         for (table, step) in
             (0..piece.tables.len()).flat_map(|table| recipe.steps.iter().map(move |step| (table, step)))
         {
-            step.apply(&mut piece.tables[table], &recipe.settings, recipe.zone)?;
+            let failures = step.apply(&mut piece.tables[table], &recipe.settings, recipe.zone)?;
+            piece.faults.extend(failures.into_iter().map(|(row, error)| Fault { table, row, value: None, error }));
         }
         reject::check_required(piece);
         (0..piece.tables.len()).for_each(|table| self.check_keys(piece, table));

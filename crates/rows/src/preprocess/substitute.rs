@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, Scalar, new_null_array},
-    compute::{is_null, kernels::zip::zip},
+    array::{ArrayRef, BooleanArray, Scalar, new_null_array},
+    compute::{is_null, kernels::zip::zip, nullif},
 };
 use chrono_tz::Tz;
 use headwater_formats::{ColumnInfo, TablePiece, constant_from_text, data_type_of};
@@ -22,24 +22,29 @@ pub struct Step {
 }
 
 impl Step {
-    /// Does nothing if the column is not in this table.
-    pub fn apply(&self, table: &mut TablePiece, settings: &Settings, zone: Tz) -> Result<()> {
-        let Some(position) = super::find(table, &names::reference(&self.definition.column)) else { return Ok(()) };
-        let (source, values) = table.columns[position].clone();
+    /// Gives the rows that it fails on, and does nothing if the column is not in this table.
+    pub fn apply(&self, table: &mut TablePiece, settings: &Settings, zone: Tz) -> Result<Vec<(usize, Error)>> {
+        let Some(position) = super::find(table, &names::reference(&self.definition.column)) else {
+            return Ok(Vec::new());
+        };
+        let ((source, values), mut failures) = (table.columns[position].clone(), Vec::new());
+        let described = |error: Error| match source.private && self.transform.is_some() {
+            true => Error::data("the substitution failed on a value, which is private and not shown")
+                .remedy("check its `replace`")
+                .in_column(&source.name),
+            false => error.in_column(&source.name),
+        };
         let result = match &self.transform {
             Some(transform) => {
-                values.map(|values| transform.apply(&values)).transpose().map_err(|error| match source.private {
-                    true => Error::data("the substitution failed on a value, which is private and not shown")
-                        .remedy("check its `replace`"),
-                    false => error,
-                })
+                values.map(|values| apply_to_good_rows(&**transform, &values, &mut failures)).transpose()
             }
             None => self.fill_nulls(values, table.rows, zone).map(Some),
         };
-        let result = result.map_err(|error| error.in_column(&source.name))?;
+        let result = result.map_err(described)?;
+        let failures = failures.into_iter().map(|(row, error)| (row, described(error))).collect();
         let Some(alias) = &self.definition.alias else {
             table.columns[position].1 = result;
-            return Ok(());
+            return Ok(failures);
         };
         let reference = super::join(&table.table.path, &names::reference(alias));
         let own = settings
@@ -60,7 +65,7 @@ impl Step {
         };
         table.columns.retain(|(info, _)| info.reference != derived.reference);
         table.columns.push((Arc::new(derived), result));
-        Ok(())
+        Ok(failures)
     }
 
     fn fill_nulls(&self, values: Option<ArrayRef>, rows: usize, zone: Tz) -> Result<ArrayRef> {
@@ -76,4 +81,28 @@ impl Step {
         let values = values.unwrap_or_else(|| new_null_array(default.data_type(), rows));
         is_null(&values).and_then(|missing| zip(&missing, &Scalar::new(default), &values)).context("fill in a default")
     }
+}
+
+/// The rows that fail are found by halving, and become null.
+fn apply_to_good_rows(
+    transform: &dyn Transform,
+    values: &ArrayRef,
+    failures: &mut Vec<(usize, Error)>,
+) -> Result<ArrayRef> {
+    transform.apply(values).or_else(|_| {
+        // What fails on no rows is a fault of the expression.
+        transform.apply(&values.slice(0, 0))?;
+        let (mut open, mut is_bad) = (vec![(0, values.len())], vec![false; values.len()]);
+        while let Some((start, length)) = open.pop() {
+            match transform.apply(&values.slice(start, length)) {
+                Err(error) if length == 1 => {
+                    is_bad[start] = true;
+                    failures.push((start, error));
+                }
+                Err(_) => open.extend([(start + length / 2, length - length / 2), (start, length / 2)]),
+                Ok(_) => {}
+            }
+        }
+        transform.apply(&nullif(values, &BooleanArray::from(is_bad)).context("set bad rows aside")?)
+    })
 }

@@ -203,6 +203,11 @@ impl Rules<'_> {
             let remedy = format!("put it in `params`, `body` or `query`, like `updated_since: \"{WATERMARK}\"`");
             self.report(&at("watermark"), "the request does not use the watermark", remedy);
         }
+        let mut texts = config.params.values().flatten().map(String::as_str).chain(config.body.texts());
+        if config.watermark_start.is_none() && texts.any(|text| text.contains(WATERMARK) && text != WATERMARK) {
+            let message = "the first run has no watermark, and would leave out all of the text that it stands in";
+            self.report(&at("watermark"), message, "set `watermark_start`, such as 1970-01-01T00:00:00Z");
+        }
         let lists = |names: &[String]| names.iter().any(|name| reference(name) == watermark || name == "*");
         if settings
             .fields

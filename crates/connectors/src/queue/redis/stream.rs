@@ -113,7 +113,9 @@ fn body_of(id: &[u8], fields: Vec<Value>) -> Vec<u8> {
         write_json_string(&pair[0], &mut body);
         body.push(b':');
         let may_be_json = matches!(pair[1].first(), Some(b'{' | b'[' | b'-' | b'0'..=b'9' | b't' | b'f'));
-        if may_be_json && serde_json::from_slice::<serde::de::IgnoredAny>(&pair[1]).is_ok() {
+        // A hash like 123e45 only looks like a number.
+        let is_hex = pair[1].iter().all(u8::is_ascii_hexdigit) && !pair[1].iter().all(u8::is_ascii_digit);
+        if may_be_json && !is_hex && serde_json::from_slice::<serde::de::IgnoredAny>(&pair[1]).is_ok() {
             body.extend_from_slice(&pair[1]);
         } else {
             write_json_string(&pair[1], &mut body);

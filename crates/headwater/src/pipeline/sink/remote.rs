@@ -82,7 +82,7 @@ impl Output for Uploading {
                 remote.path.join(file.path.strip_prefix(&written).ok().and_then(Path::parent).unwrap_or(Path::new("")));
             folder.upload(&file.path, &partition.join(&name))?;
             let is_replaced = |path: &Path| !appends && path.parent() == Some(&partition) && !path.ends_with(&name);
-            old.iter().filter(|(path, _)| is_replaced(path)).try_for_each(|(_, file)| folder.delete(file))
+            old.iter().filter(|(path, _)| is_replaced(path)).try_for_each(|(_, file)| folder.delete(file).map(drop))
         };
         concurrent_map(&store::walk(&written)?, upload).map(drop)
     }

@@ -97,7 +97,12 @@ impl Files {
     fn of(path: &Path, paths: Vec<PathBuf>, options: &FileOptions) -> Result<Self> {
         let Some(first) = paths.first() else {
             return Err(Error::data(format!("no file matches {}", path.display())).remedy(
-                "check `path`: it is relative to the project, or for a file run by itself to the working folder",
+                match path.to_string_lossy().contains("://") {
+                    true => "check `path`",
+                    false => {
+                        "check `path`: it is relative to the project, or for a file run by itself to the working folder"
+                    }
+                },
             ));
         };
         let mut constants = Vec::new();
