@@ -103,6 +103,20 @@ pub enum Command {
     },
     /// Shows the freshness and last result of each entity and model
     Status(ProjectArgument),
+    /// Runs the checks on the lake as it stands, and lists the signals
+    Check(CheckArguments),
+    /// Describes each column of a table or a file
+    Profile {
+        /// A table, like orders or core.customer, or a path
+        name: String,
+        /// Instead prints checks that the data passes
+        #[arg(long)]
+        suggest: bool,
+        #[command(flatten)]
+        project: ProjectOption,
+    },
+    /// Shows where tables and columns come from, and where they go
+    Lineage(LineageArguments),
     /// Lists every batch of an entity, a child table or a model's table, with its counts
     History {
         name: String,
@@ -228,6 +242,44 @@ pub struct MaintainArguments {
     /// Prints what would change, and changes nothing
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct CheckArguments {
+    #[command(flatten)]
+    pub file: ProjectArgument,
+    /// Checks only these entities, models or pipelines
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// The time that freshness is judged at [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// Also writes the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct LineageArguments {
+    #[arg(value_name = "NAME[.COLUMN]")]
+    pub name: Option<String>,
+    #[arg(long, default_value = "tree", ignore_case = true)]
+    pub format: LineageFormat,
+    /// Instead lists the fields that reach no model, and the attributes that have no source
+    #[arg(long)]
+    pub coverage: bool,
+    /// Instead lists the fields by domain, and every place that a sensitive one reaches
+    #[arg(long, conflicts_with = "coverage")]
+    pub governance: bool,
+    #[command(flatten)]
+    pub project: ProjectOption,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LineageFormat {
+    Tree,
+    Mermaid,
+    Json,
 }
 
 #[derive(Args)]

@@ -175,7 +175,10 @@ pub fn conclude(report: &RunReport, is_verbose: bool, arguments: &Arguments) -> 
         .chain(report.models.iter().map(|model| &model.run))
         .map(|entity| (entity.name.as_str(), &entity.warnings[..], &entity.errors[..]));
     finish(
-        entities.chain(report.pipelines.iter().map(messages)).collect(),
+        entities
+            .chain(report.pipelines.iter().map(messages))
+            .chain([(report.project.as_str(), &report.warnings[..], &[][..])])
+            .collect(),
         json!(report),
         display::run(report, is_verbose),
         arguments,

@@ -2,7 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use headwater::{
-    Counts, EntityReport, EntityStatus, HistoryEntry, ModelReport, ModelStatus, Outcome, Project, RunReport,
+    Counts, EntityReport, EntityStatus, Health, HistoryEntry, Kind, ModelReport, ModelStatus, Outcome, Project,
+    RunReport,
     pipeline::{Input, Pipeline, PipelineReport, Sink, Status},
     workflow::{Workflow, WorkflowReport},
 };
@@ -236,15 +237,10 @@ fn time(time: DateTime<Utc>, project: &Project) -> String {
 }
 
 fn age(time: DateTime<Utc>) -> String {
-    match (Utc::now() - time).num_seconds().max(0) {
-        seconds @ ..120 => format!("{seconds} s ago"),
-        seconds @ ..7200 => format!("{} min ago", seconds / 60),
-        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
-        seconds => format!("{} days ago", seconds / 86_400),
-    }
+    format!("{} ago", headwater::spell_duration(Utc::now() - time))
 }
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
@@ -253,7 +249,7 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
 }
 
 fn model_status(models: &[ModelStatus]) -> String {
-    let lines = |ModelStatus { state, unresolved: missing, tables }: &ModelStatus| {
+    let lines = |ModelStatus { state, tables, .. }: &ModelStatus| {
         let own = format!("core.{}", state.name);
         let others = tables.iter().filter(|(name, _)| **name != own).map(|(name, rows)| {
             [
@@ -273,15 +269,34 @@ fn model_status(models: &[ModelStatus]) -> String {
             state.batches.to_string(),
             or_dash(state.version),
             or_dash(state.rows),
-            or_dash(Some(unresolved(missing).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())),
+            or_dash(state.score),
         ];
         [first].into_iter().chain(others).collect::<Vec<_>>()
     };
-    let header = ["model", "last run", "built", "batches", "version", "rows", "unresolved"];
+    let header = ["model", "last run", "built", "batches", "version", "rows", "score"];
     if models.is_empty() { String::new() } else { format!("\n{}", table(header, models.iter().flat_map(lines))) }
 }
 
-pub fn status(headwater::Status { entities, models, .. }: &headwater::Status, project: &Project) -> String {
+fn pipeline_status(quality: &[Health]) -> String {
+    let row = |health: &Health| {
+        let result = health.last_run.as_ref().map_or("never run", |run| if run.has_failed() { "failed" } else { "ok" });
+        [
+            health.subject.name.clone(),
+            result.to_owned(),
+            or_dash(health.loaded_at.map(age)),
+            or_dash(health.rows),
+            or_dash(health.score),
+        ]
+    };
+    let rows: Vec<_> = quality.iter().filter(|health| health.subject.kind == Kind::Pipeline).map(row).collect();
+    let header = ["pipeline", "last run", "written", "rows", "score"];
+    if rows.is_empty() { String::new() } else { format!("\n{}", table(header, rows.into_iter())) }
+}
+
+pub fn status(
+    headwater::Status { entities, models, quality, score, .. }: &headwater::Status,
+    project: &Project,
+) -> String {
     let row = |entity: &EntityStatus| {
         [
             entity.name.clone(),
@@ -292,18 +307,34 @@ pub fn status(headwater::Status { entities, models, .. }: &headwater::Status, pr
             or_dash(entity.version),
             or_dash(entity.rows),
             entity.quarantined.to_string(),
+            or_dash(entity.score),
             or_dash(entity.watermark.as_ref()),
             or_dash(entity.next_slot.map(|slot| time(slot, project))),
         ]
     };
-    let errors = entities
-        .iter()
-        .chain(models.iter().map(|model| &model.state))
-        .flat_map(|entity| entity.errors.iter().map(|error| printable(&format!("\n{}: {error}\n", entity.name))));
+    let failed = quality.iter().filter_map(|health| health.last_run.as_ref());
+    let errors =
+        failed.flat_map(|run| run.errors.iter().map(|error| printable(&format!("\n{}: {error}\n", run.subject.name))));
+    let findings = Some(crate::quality::findings(quality, false)).filter(|text| !text.is_empty());
     table(
-        ["entity", "last run", "loaded", "slot", "batches", "version", "rows", "quarantined", "watermark", "next slot"],
+        [
+            "entity",
+            "last run",
+            "loaded",
+            "slot",
+            "batches",
+            "version",
+            "rows",
+            "quarantined",
+            "score",
+            "watermark",
+            "next slot",
+        ],
         entities.iter().map(row),
     ) + &model_status(models)
+        + &pipeline_status(quality)
+        + &findings.map_or(String::new(), |findings| format!("\n{findings}"))
+        + &score.map_or(String::new(), |score| format!("\nQuality score: {score}\n"))
         + &errors.collect::<String>()
 }
 

@@ -3,7 +3,9 @@
 mod arguments;
 mod definition;
 mod display;
+mod lineage;
 mod progress;
+mod quality;
 mod signals;
 mod sql;
 mod upkeep;
@@ -220,6 +222,12 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             let status = headwater::status(&project)?;
             show(json!(status), display::status(&status, &project));
         }
+        Command::Check(check) => return quality::check(&open(check.file.path())?, check, arguments),
+        Command::Profile { name, suggest, project } => {
+            let project = (!headwater::names_file(name)).then(|| open(project.file.as_deref())).transpose()?;
+            quality::profile(name, project.as_ref(), *suggest, arguments)?;
+        }
+        Command::Lineage(given) => lineage::lineage(&open(given.project.file.as_deref())?, given, arguments)?,
         Command::History { name, project } => {
             let project = open(project.file.as_deref())?;
             let entries = headwater::history(&project, name)?;

@@ -17,6 +17,7 @@ mod spool;
 
 use std::{path::Path, time::Duration};
 
+pub use self::http::Poster;
 use chrono_tz::Tz;
 use headwater_spec::{Entity, Error, Result, Secret, SourceConfig, SourceKind, Variables, Watermark};
 pub use pattern::PathPattern;

@@ -62,11 +62,6 @@ impl Catalog<'_> {
         Ok((zone, table))
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
-        let (zone, name) = self.split(name)?;
-        self.provider(zone, &self.find(zone, name)?, View::Latest)
-    }
-
     pub fn zone(&self, schema: &str) -> Option<Zone> {
         let project = &self.project.name;
         let aliases = [

@@ -3,11 +3,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use arrow::array::RecordBatch;
 use datafusion::{
     catalog::MemorySchemaProvider,
     common::{Column, TableReference},
-    datasource::ViewTable,
-    execution::context::SQLOptions,
+    datasource::{MemTable, ViewTable},
+    execution::{SessionState, context::SQLOptions},
     logical_expr::{LogicalPlan, LogicalPlanBuilder},
     prelude::{Expr, SessionContext},
     sql::parser::Statement,
@@ -18,15 +19,19 @@ use headwater_store::block_on;
 
 use crate::{
     Frame, Memory, Rows,
-    catalog::{self, Catalog, Moment, View},
+    catalog::{self, Catalog, Moment, View, same_name},
     dialect, is_out_of_memory,
     lexer::{Kind, Token, bare_froms, tokens},
+    lineage::Label,
     session::{failed, session},
 };
 
+/// Makes one of the `system.*` tables.
+type SystemTables<'a> = &'a dyn Fn(&str) -> Result<RecordBatch>;
+
 /// Runs one read-only statement over a project's lake.
-pub fn query(catalog: Catalog, sql: &str, memory: Memory) -> Result<Rows> {
-    let mut query = Query::new(Some(catalog), memory)?;
+pub fn query(catalog: Catalog, system: SystemTables, sql: &str, memory: Memory) -> Result<Rows> {
+    let mut query = Query { system: Some(system), ..Query::new(Some(catalog), memory)? };
     let (mut plan, names) = query.plan(sql)?;
     let version = plan.schema().qualified_field_with_unqualified_name("_commit_version").map(Column::from);
     if let Some(version) = version.ok().filter(|_| !tokens(sql).iter().any(|token| token.is("order"))) {
@@ -35,11 +40,11 @@ pub fn query(catalog: Catalog, sql: &str, memory: Memory) -> Result<Rows> {
             .and_then(|plan| plan.build())
             .map_err(failed)?;
     }
-    let mut rows = Rows::run(&query.session.state(), memory, &plan, &names, false)?;
+    let mut rows = Rows::run(&query.state(), memory, &plan, &names, false)?;
     match rows.fill() {
         Err(error) if is_out_of_memory(&error) && !memory.is_frugal => {
             drop(rows);
-            self::query(catalog, sql, memory.frugal())
+            self::query(catalog, system, sql, memory.frugal())
         }
         started => started.map(|()| rows),
     }
@@ -90,12 +95,29 @@ pub(crate) struct Query<'a> {
     views: usize,
     /// It reads a table with sensitive columns.
     pub is_private: bool,
+    pub labels: Vec<Label>,
+    system: Option<SystemTables<'a>>,
+    /// A table that may not be in the lake yet, and is given as it will be.
+    stand_in: Option<(Zone, String)>,
 }
 
 impl<'a> Query<'a> {
     pub fn new(catalog: Option<Catalog<'a>>, memory: Memory) -> Result<Self> {
         let session = SessionContext::new_with_state(session(memory)?);
-        Ok(Self { catalog, session, spellings: HashMap::new(), views: 0, is_private: false })
+        Ok(Self {
+            catalog,
+            session,
+            spellings: HashMap::new(),
+            views: 0,
+            is_private: false,
+            labels: Vec::new(),
+            system: None,
+            stand_in: None,
+        })
+    }
+
+    pub fn state(&self) -> SessionState {
+        self.session.state()
     }
 
     /// The plan, and the names of its columns.
@@ -129,8 +151,33 @@ impl<'a> Query<'a> {
     }
 
     pub fn add_frame(&mut self, name: &str, frame: Frame) -> Result<()> {
+        self.add_frame_as(TableReference::bare(name.to_lowercase()), frame)
+    }
+
+    pub fn stand_in(&mut self, zone: Zone, name: &str, frame: Frame) -> Result<()> {
+        self.stand_in = Some((zone, name.to_owned()));
+        self.add_frame_as(self.reference(zone.name(), name)?, frame)
+    }
+
+    fn add_frame_as(&mut self, reference: TableReference, frame: Frame) -> Result<()> {
         let columns = frame.columns.iter().map(|column| (column.name.clone(), column.value())).collect();
-        self.add_view(TableReference::bare(name.to_lowercase()), frame.plan, columns)
+        self.add_view(reference, frame.plan, columns)
+    }
+
+    fn find(&self, zone: Zone, name: &str) -> Result<String> {
+        match self.stand_in.as_ref().filter(|(own_zone, own)| *own_zone == zone && same_name(own, name)) {
+            Some((_, own)) => Ok(own.clone()),
+            None => self.catalog()?.find(zone, name),
+        }
+    }
+
+    /// A table's name in the engine, in a schema that then exists.
+    fn reference(&self, schema: &str, name: &str) -> Result<TableReference> {
+        let catalog = self.session.catalog("lake").ok_or_else(|| Error::system("the SQL session has no catalog"))?;
+        if catalog.schema(schema).is_none() {
+            catalog.register_schema(schema, Arc::new(MemorySchemaProvider::new())).map_err(failed)?;
+        }
+        Ok(TableReference::partial(schema, name.to_lowercase().replace('-', "_")))
     }
 
     fn add_view(&mut self, reference: TableReference, plan: LogicalPlan, columns: Vec<(String, Expr)>) -> Result<()> {
@@ -184,7 +231,7 @@ impl<'a> Query<'a> {
             return Ok(None);
         };
         let (name, length) = hyphenated(&tokens[dot + 1..]);
-        let name = match self.catalog()?.find(zone, &name) {
+        let name = match self.find(zone, &name) {
             Ok(name) => name,
             Err(error) if must_be_table => return Err(error),
             // It is a column of a table whose alias is the name of a zone.
@@ -240,21 +287,18 @@ impl<'a> Query<'a> {
         } else {
             format!("{}_{}", zone.name(), self.views)
         };
-        let table = name.to_lowercase().replace('-', "_");
-        let catalog = self.session.catalog("lake").ok_or_else(|| Error::system("the SQL session has no catalog"))?;
-        if catalog.schema(&schema).is_none() {
-            catalog.register_schema(&schema, Arc::new(MemorySchemaProvider::new())).map_err(failed)?;
-        }
-        let reference = TableReference::partial(schema.as_str(), table.as_str());
+        let reference = self.reference(&schema, name)?;
+        let shown = format!("{schema}.\"{}\"", reference.table());
         if !self.session.table_exist(reference.clone()).map_err(failed)? {
             let provider = self.catalog()?.provider(zone, name, view)?;
             self.is_private |= provider.schema().fields().iter().any(|field| catalog::is_sensitive(field));
+            self.labels.push(Label::new(provider.clone(), format!("{}.{name}", zone.name())));
             let plan = self.session.read_table(provider).map_err(failed)?.into_unoptimized_plan();
             let columns = plan.schema().columns().into_iter().map(|column| (column.name.clone(), Expr::Column(column)));
             let columns = columns.collect();
             self.add_view(reference, plan, columns)?;
         }
-        Ok(format!("{schema}.\"{table}\""))
+        Ok(shown)
     }
 
     /// A table with no zone before it is in silver.
@@ -263,13 +307,22 @@ impl<'a> Query<'a> {
         if is_function || self.session.table_exist(reference.clone()).unwrap_or(false) {
             return Ok(());
         }
+        if let Some(system) = self.system.filter(|_| reference.schema() == Some("system")) {
+            let rows = system(reference.table())?;
+            let table = Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(failed)?);
+            return self
+                .session
+                .register_table(self.reference("system", reference.table())?, table)
+                .map(drop)
+                .map_err(failed);
+        }
         let catalog = self.catalog.ok_or_else(|| {
             Error::definition(format!("there is no table `{reference}`"))
                 .remedy("the rows so far are `input`, and the others are named as under `sources`")
         })?;
         let name = reference.to_string();
         let (zone, name) = catalog.split(&name)?;
-        self.register(zone, &catalog.find(zone, name)?, View::Latest).map(drop)
+        self.register(zone, &self.find(zone, name)?, View::Latest).map(drop)
     }
 }
 

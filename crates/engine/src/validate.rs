@@ -45,7 +45,12 @@ pub(crate) fn check_expression(sql: &str) -> Result<()> {
     })
 }
 
-pub(crate) fn check_checks(checks: &[Check], origin: &Origin) -> Problems {
+fn check_query(sql: &str) -> Result<()> {
+    let parsed = parsable(sql).map(|sql| DFParser::parse_sql(&sql).map(drop).map_err(failed));
+    dialect::check_length(sql).and(parsed.unwrap_or(Ok(())))
+}
+
+pub fn check_checks(checks: &[Check], origin: &Origin) -> Problems {
     let mut problems = Vec::new();
     for (position, check) in checks.iter().enumerate() {
         let at = position.to_string();
@@ -54,6 +59,16 @@ pub(crate) fn check_checks(checks: &[Check], origin: &Origin) -> Problems {
                 problems.extend(
                     check_expression(expr).err().map(|problem| origin.locate(&["checks", &at, "expr"], problem)),
                 );
+            }
+            Rule::Sql { query } => {
+                problems
+                    .extend(check_query(query).err().map(|problem| origin.locate(&["checks", &at, "query"], problem)));
+            }
+            Rule::Pattern { regex, .. } => {
+                let problem = regex::Regex::new(regex)
+                    .err()
+                    .map(|cause| Error::definition(format!("`regex` is not valid: {cause}")));
+                problems.extend(problem.map(|problem| origin.locate(&["checks", &at, "regex"], problem)));
             }
             Rule::Contract { contract_schema, .. } => {
                 for (name, column) in &contract_schema.columns {
@@ -95,10 +110,7 @@ pub fn check_pipeline(pipeline: &Pipeline) -> Problems {
             Transform::Cast(step) => step.columns.iter().for_each(|(name, target)| {
                 report(&["transforms", &at, "columns", name], parse_type(target).map(drop));
             }),
-            Transform::Sql(step) => {
-                let parsed = parsable(&step.query).map(|sql| DFParser::parse_sql(&sql).map(drop).map_err(failed));
-                report(&["transforms", &at, "query"], dialect::check_length(&step.query).and(parsed.unwrap_or(Ok(()))));
-            }
+            Transform::Sql(step) => report(&["transforms", &at, "query"], check_query(&step.query)),
             _ => {}
         }
     }

@@ -120,7 +120,7 @@ fn folders(project: &Project, source: &Source) -> Result<Vec<DiscoveredEntity>> 
 }
 
 /// A YAML scalar that reads back as exactly `text`, and not as a variable.
-pub(crate) fn scalar(text: &str) -> String {
+pub fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
     let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use headwater_engine::{Catalog, Expression, check_model, check_pipeline, names_lake_tables};
+use headwater_engine::{Catalog, Expression, check_checks, check_model, check_pipeline, names_lake_tables};
 use headwater_lake::Lake;
 use headwater_spec::{
-    Invocation, Problems, Project, Services, SubstitutionKind, Surroundings, Workflow, find_project_file,
+    Invocation, Problems, Project, Rule, Services, SubstitutionKind, Surroundings, Workflow, find_project_file,
     pipeline::{Input, Pipeline, Sink, Transform},
 };
 
@@ -15,6 +15,7 @@ const SERVICES: Services = Services {
     },
     check_pipeline,
     check_model,
+    check_checks,
     fetch_secret: headwater_connectors::secrets::fetch,
 };
 
@@ -52,6 +53,10 @@ pub fn project_of<'a>(
 ) -> Result<Option<Project>, Problems> {
     let uses_lake = pipelines.any(|pipeline| {
         matches!(pipeline.sink, Some(Sink::Table(_)))
+            || pipeline.checks.iter().any(|check| match &check.rule {
+                Rule::Sql { query } => names_lake_tables(query),
+                rule => matches!(rule, Rule::References { .. } | Rule::Volume {}),
+            })
             || pipeline.inputs().iter().any(|(_, input)| matches!(input, Input::Table(_)))
             || pipeline
                 .transforms

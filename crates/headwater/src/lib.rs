@@ -23,6 +23,7 @@ mod maintain;
 mod models;
 mod order;
 pub mod pipeline;
+mod quality;
 mod rebuild;
 mod report;
 mod restore;
@@ -31,11 +32,13 @@ mod slots;
 mod status;
 pub mod workflow;
 
-pub use discover::{Discovered, DiscoveredEntity, discover};
+pub use discover::{Discovered, DiscoveredEntity, discover, scalar as yaml_scalar};
 pub use draft::{DraftAttribute, DraftModel, draft_model};
 pub use files::{open, open_pipeline, open_workflow, project_of};
-pub use headwater_engine::{Format, Memory, Rows, write_rows};
+pub use headwater_engine::{CheckResult, Format, Memory, Rows, Verdict, spell_duration, write_rows};
 pub use headwater_lake::manifest::Counts;
+pub use headwater_quality::{Health, Kind, RunRecord, Subject, junit, lineage};
+pub use headwater_rows::profile::{ColumnProfile, TableProfile};
 pub use headwater_spec::{
     Error, ErrorKind, FileKind, Invocation, Problems, Project, Result, Retention, Surroundings, json_schema, parse_time,
 };
@@ -44,6 +47,9 @@ pub use init::{Initialised, init};
 pub use intake::uploads::{Uploaded, upload};
 pub use maintain::{MaintainOptions, Maintained, forget, maintain};
 pub use models::{ModelReport, check_mappings};
+pub use quality::{
+    CheckOptions, CheckReport, Profiled, check, lineage, names_file, profile, recorded_lineage, suggest_checks,
+};
 pub use rebuild::{RebuildOptions, rebuild};
 pub use report::{EntityReport, Observer, Outcome, RunReport};
 pub use restore::restore;
@@ -52,9 +58,7 @@ pub use status::{EntityStatus, HistoryEntry, ModelStatus, Status, history, statu
 
 /// Runs a read-only query over the project's lake.
 pub fn sql(project: &Project, query: &str, memory: Memory) -> Result<Rows> {
-    headwater_engine::query(
-        headwater_engine::Catalog { project, lake: &headwater_lake::Lake::open(project)? },
-        query,
-        memory,
-    )
+    let catalog = headwater_engine::Catalog { project, lake: &headwater_lake::Lake::open(project)? };
+    let system = |name: &str| headwater_quality::system::table(catalog, name, &|| recorded_lineage(project));
+    headwater_engine::query(catalog, &system, query, memory)
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use headwater_engine::{Catalog, Circumstances, check_stored, judge};
 use headwater_lake::{Lake, Zone};
+use headwater_quality::{Item, Journal};
 use headwater_spec::{Error, Model, Problems, Project, Result};
 use headwater_warehouse::{BuildOptions, Built, Step, build, count_unresolved};
+use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{
-    EntityReport, Observer, Outcome,
-    slots::{record_run, timed},
-};
+use crate::{EntityReport, Observer, Outcome, quality::record, slots::timed};
 
 #[derive(Debug, Default, Serialize)]
 pub struct ModelReport {
@@ -61,32 +61,41 @@ pub(crate) fn run_model(
         let home = lake.home_in(Zone::Core, &model.name)?;
         let _lock = home.lock(|| observer.waiting(&model.name))?;
         report.run = std::mem::take(run);
-        match build(project, model, &home, options) {
+        let (catalog, results) = (Catalog { project, lake }, Mutex::new(Vec::new()));
+        let gate = |core| {
+            let circumstances = Circumstances {
+                table: Some((Zone::Core, model.name.clone())),
+                history: Journal::of(lake).standing(&Item::Model(model).subject())?.volumes,
+                ..Circumstances::new(Some(catalog), options.memory)
+            };
+            *results.lock() = check_stored(&model.checks, core, None, &circumstances)?;
+            judge(&results.lock(), false).1
+        };
+        match build(project, model, &home, options, &gate) {
             Ok(built) => report.add(built),
             Err(problems) => problems.into_iter().for_each(|problem| report.run.fail(model.origin.scrub(problem))),
         }
         *run = std::mem::take(&mut report.run);
-        if run.status == Outcome::Skipped { Ok(()) } else { record_run(&home, run) }
+        run.checks = results.into_inner();
+        run.warn(judge(&run.checks, false).0);
+        Ok(())
     });
     report
 }
 
-/// It is done once all models have run, since they may refer to each other in a ring.
-pub(crate) fn count_relationships(project: &Project, lake: &Lake, reports: &mut [ModelReport]) {
-    let has_run = |report: &&mut ModelReport| matches!(report.run.status, Outcome::Loaded | Outcome::NothingNew);
-    for report in reports.iter_mut().filter(has_run) {
-        let count = |model: &Model| -> Result<_> {
-            let home = lake.home_in(Zone::Core, &model.name)?;
+/// Counts relationships, and records the runs. It is done once all models have run, since they may refer to each other in a ring.
+pub(crate) fn conclude_models(project: &Project, lake: &Lake, command: &str, reports: &mut [ModelReport]) {
+    for report in reports.iter_mut().filter(|report| report.run.status != Outcome::Skipped) {
+        let Some(model) = project.model(&report.run.name) else { continue };
+        let concluded = lake.home_in(Zone::Core, &model.name).and_then(|home| {
             let _lock = home.lock(|| {})?;
-            count_unresolved(model, &home)
-        };
-        match project.model(&report.run.name).filter(|model| !model.relationships.is_empty()).map(count) {
-            Some(Ok(counts)) => report.unresolved = counts,
-            Some(Err(error)) => report
-                .run
-                .warn([Error { message: format!("relationships were not counted: {}", error.message), ..error }]),
-            None => {}
-        }
+            if report.run.status != Outcome::Failed {
+                report.unresolved = count_unresolved(model, &home)?;
+            }
+            record::model(Catalog { project, lake }, model, &home, command, report)
+        });
+        let warning = |error: Error| Error { message: format!("the run was not recorded: {}", error.message), ..error };
+        report.run.warn(concluded.err().filter(|_| report.run.errors.is_empty()).map(warning));
     }
 }
 

@@ -1,49 +1,29 @@
 //! The order of a project's work, told from what each piece reads and writes.
 
-use headwater_engine::{Catalog, same_name};
+use headwater_engine::{Catalog, same_name, tables_in};
 use headwater_lake::Zone;
+pub use headwater_quality::Item;
 use headwater_spec::{
-    Entity, Error, Model, Normalization, Problems, Project,
+    Error, Normalization, Problems,
     graph::{self, Task},
     names,
-    pipeline::{Input, Pipeline},
+    pipeline::Input,
 };
 
 use crate::pipeline::resource::Resource;
 
-#[derive(Clone, Copy)]
-pub enum Item<'a> {
-    Entity(&'a Entity),
-    Model(&'a Model),
-    Pipeline(&'a Pipeline),
+/// What an item reads and writes.
+pub trait Flow: Copy {
+    fn reads(self, catalog: Catalog) -> Vec<Resource>;
+
+    /// What it writes that stands for `read`, if reading that sees its work. For a child table, that is the parent.
+    fn provides(self, read: &Resource) -> Option<Resource>;
+
+    /// The name of an input of a pipeline that another item makes and has not made yet.
+    fn lacking(self, catalog: Catalog) -> Option<String>;
 }
 
-impl<'a> Item<'a> {
-    pub fn all(project: &'a Project) -> Vec<Self> {
-        let models = project.models.iter().map(Self::Model);
-        project
-            .entities
-            .iter()
-            .map(Self::Entity)
-            .chain(models)
-            .chain(project.pipelines.iter().map(Self::Pipeline))
-            .collect()
-    }
-
-    pub fn name(self) -> &'a str {
-        match self {
-            Self::Entity(entity) => &entity.name,
-            Self::Model(model) => &model.name,
-            Self::Pipeline(pipeline) => &pipeline.name,
-        }
-    }
-
-    /// A model may share its name with an entity or a pipeline, and `core.` or `silver.` then tells them apart.
-    pub fn is_named(self, name: &str) -> bool {
-        let (name, zone) = (name.to_lowercase(), if matches!(self, Self::Model(_)) { "core." } else { "silver." });
-        name.strip_prefix(zone).unwrap_or(&name) == self.name().to_lowercase()
-    }
-
+impl Flow for Item<'_> {
     fn reads(self, catalog: Catalog) -> Vec<Resource> {
         match self {
             Self::Entity(_) => Vec::new(),
@@ -54,7 +34,6 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// What it writes that stands for `read`, if reading that sees its work. For a child table, that is the parent.
     fn provides(self, read: &Resource) -> Option<Resource> {
         match (self, read) {
             (Self::Entity(entity), Resource::Table(Zone::Bronze | Zone::Silver | Zone::Quarantine, name)) => {
@@ -72,8 +51,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// The name of an input of a pipeline that another item makes and has not made yet.
-    pub fn lacking(self, catalog: Catalog) -> Option<String> {
+    fn lacking(self, catalog: Catalog) -> Option<String> {
         let is_itself = |other: &Item| matches!(other, Item::Pipeline(pipeline) if pipeline.name == self.name());
         let others: Vec<Item> = Item::all(catalog.project).into_iter().filter(|other| !is_itself(other)).collect();
         self.reads(catalog)
@@ -95,7 +73,27 @@ pub fn tasks(catalog: Catalog) -> Vec<Task> {
             (0..position).filter(|&other| written.iter().any(|written| items[other].provides(written).is_some()));
         Task { needs: needs.collect(), after: after.collect() }
     };
-    items.iter().enumerate().map(task).collect()
+    let mut tasks: Vec<Task> = items.iter().enumerate().map(task).collect();
+    for (position, item) in items.iter().enumerate() {
+        let queries = item.checks().iter().filter_map(|check| check.rule.query());
+        for read in queries.flat_map(|sql| tables_in(catalog, &sql)).map(|(zone, name)| Resource::Table(zone, name)) {
+            // A check waits for the tables that it reads, unless they wait for it.
+            for other in (0..items.len()).filter(|&other| items[other].provides(&read).is_some()) {
+                if !waits_for(&tasks, other, position) {
+                    tasks[position].after.push(other);
+                }
+            }
+        }
+    }
+    tasks
+}
+
+fn waits_for(tasks: &[Task], task: usize, other: usize) -> bool {
+    let (mut open, mut is_seen) = (vec![task], vec![false; tasks.len()]);
+    while let Some(next) = open.pop() {
+        open.extend(tasks[next].waits_for().filter(|&earlier| !std::mem::replace(&mut is_seen[earlier], true)));
+    }
+    task == other || is_seen[other]
 }
 
 /// Cycles, and tables that nothing makes.

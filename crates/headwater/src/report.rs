@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use headwater_engine::{CheckResult, judge};
 use headwater_lake::{
     Zone,
     manifest::{Batch, Counts},
 };
-use headwater_spec::{Error, Project};
+use headwater_spec::{Error, Project, Result};
 use serde::Serialize;
 
 use crate::{ModelReport, pipeline::PipelineReport};
@@ -35,11 +36,20 @@ pub struct RunReport {
     pub entities: Vec<EntityReport>,
     pub models: Vec<ModelReport>,
     pub pipelines: Vec<PipelineReport>,
+    /// Those that concern no one item.
+    pub warnings: Vec<Error>,
 }
 
 impl RunReport {
     pub(crate) fn new(project: &Project, dry_run: bool) -> Self {
-        Self { project: project.name.clone(), dry_run, entities: Vec::new(), models: Vec::new(), pipelines: Vec::new() }
+        Self {
+            project: project.name.clone(),
+            dry_run,
+            entities: Vec::new(),
+            models: Vec::new(),
+            pipelines: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -80,18 +90,41 @@ pub struct EntityReport {
     pub children: BTreeMap<String, Counts>,
     /// Silver's version, if the run changed it.
     pub version: Option<u64>,
+    pub started_at: DateTime<Utc>,
     pub seconds: f64,
     /// Why nothing was loaded, or why a model was built afresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub schema_changes: Vec<String>,
+    /// The results of the last batch's checks, those that did not pass in earlier ones, and the signals.
+    pub checks: Vec<CheckResult>,
+    /// Those of the last batch that was accepted.
+    #[serde(skip)]
+    pub(crate) published_checks: Option<Vec<CheckResult>>,
     pub warnings: Vec<Error>,
     pub errors: Vec<Error>,
 }
 
 impl EntityReport {
     pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self { name: name.to_owned(), started_at: Utc::now(), ..Self::default() }
+    }
+
+    pub(crate) fn seconds_so_far(&self) -> f64 {
+        if self.seconds > 0.0 {
+            self.seconds
+        } else {
+            (Utc::now() - self.started_at).num_milliseconds().max(0) as f64 / 1000.0
+        }
+    }
+
+    /// Fails if one of them stops the batch.
+    pub(crate) fn add_checks(&mut self, results: Vec<CheckResult>) -> Result<()> {
+        let (warnings, verdict) = judge(&results, false);
+        self.warn(warnings);
+        self.checks.retain(|earlier| !earlier.passed);
+        self.checks.extend(results.iter().cloned());
+        verdict.map(|()| self.published_checks = Some(results).filter(|results| !results.is_empty()))
     }
 
     pub(crate) fn add_batch(&mut self, batch: &Batch) {

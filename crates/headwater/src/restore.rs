@@ -52,7 +52,8 @@ pub fn restore(
                 .remedy("correct the source first")]);
         }
         let template = Batch::blank(ledger.batches + 1, "");
-        return_to(&home, &mut ledger, batch, Some((&table, version)), template, report)
+        return_to(&home, &mut ledger, batch, Some((&table, version)), template, report)?;
+        crate::quality::record::entity(project, owner(project, &table)?, &home, "restore", report)
     });
     Ok(RunReport { entities: vec![report], ..RunReport::new(project, false) })
 }

@@ -10,9 +10,10 @@ use headwater_warehouse::BuildOptions;
 use crate::{
     EntityReport, ModelReport, Observer, Outcome, RunReport,
     graph::{self, Ending},
-    models::{count_relationships, run_model},
-    order::{self, Item},
+    models::{conclude_models, run_model},
+    order::{self, Flow, Item},
     pipeline::{PipelineOptions, PipelineReport, Run, Status, inputs},
+    quality::telemetry,
     slots::{run_entity, timed},
 };
 
@@ -43,15 +44,19 @@ enum Report {
     Pipeline(Box<PipelineReport>),
 }
 
+/// For each item, whether `only` names it or is empty.
+pub(crate) fn chosen(items: &[Item], only: &[String]) -> Result<Vec<bool>> {
+    if let Some(name) = only.iter().find(|name| !items.iter().any(|item| item.is_named(name))) {
+        return Err(Error::definition(format!("the project has no entity, model or pipeline `{name}`"))
+            .remedy(names::suggest(name, items.iter().map(|item| item.name()))));
+    }
+    Ok(items.iter().map(|item| only.is_empty() || only.iter().any(|name| item.is_named(name))).collect())
+}
+
 /// Runs each entity, model and pipeline after what it reads. A failure is in its report, and skips only what depends on it.
 pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> Result<RunReport> {
     let (real, all) = (Lake::open(project)?, Item::all(project));
-    if let Some(name) = options.only.iter().find(|name| !all.iter().any(|item| item.is_named(name))) {
-        return Err(Error::definition(format!("the project has no entity, model or pipeline `{name}`"))
-            .remedy(names::suggest(name, all.iter().map(|item| item.name()))));
-    }
-    let is_chosen: Vec<bool> =
-        all.iter().map(|item| options.only.is_empty() || options.only.iter().any(|name| item.is_named(name))).collect();
+    let is_chosen = chosen(&all, &options.only)?;
     let items: Vec<Item> =
         all.iter().zip(&is_chosen).filter(|(_, is_chosen)| **is_chosen).map(|(item, _)| *item).collect();
     // A dry run is a real run whose changes go elsewhere, so its counts cannot differ.
@@ -134,6 +139,9 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
             Report::Pipeline(pipeline) => report.pipelines.push(*pipeline),
         }
     }
-    count_relationships(project, &lake, &mut report.models);
+    conclude_models(project, &lake, "run", &mut report.models);
+    if !options.dry_run {
+        report.warnings = telemetry::send(project, &report);
+    }
     Ok(report)
 }

@@ -1,12 +1,12 @@
 //! An entity's part of a run: its slots.
 
-use std::time::Instant;
-
 use chrono::{DateTime, SubsecRound, Utc};
-use headwater_lake::{Home, Lake, Ledger, manifest::LastRun};
+use headwater_lake::{Lake, Ledger};
 use headwater_spec::{Entity, Project, Result, Schedule, Times};
 
-use crate::{EntityReport, Observer, Outcome, RunOptions, graph::guarded, intake::Intake, load::Loader};
+use crate::{
+    EntityReport, Observer, Outcome, RunOptions, graph::guarded, intake::Intake, load::Loader, quality::record,
+};
 
 /// Does one entity's work, and reports how it ended.
 pub(crate) fn timed(
@@ -14,12 +14,11 @@ pub(crate) fn timed(
     observer: &dyn Observer,
     work: impl FnOnce(&mut EntityReport) -> Result<()>,
 ) -> EntityReport {
-    let started = Instant::now();
     let mut report = EntityReport::new(name);
     if let Err(error) = guarded(|| work(&mut report)) {
         report.fail(error);
     }
-    report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
+    report.seconds = report.seconds_so_far();
     observer.finished(name);
     report
 }
@@ -35,17 +34,14 @@ pub(crate) fn run_entity(
     let home = lake.home(&entity.name)?;
     let _lock = home.lock(|| observer.waiting(&entity.name))?;
     let loader = Loader::new(project, entity, lake, home.clone(), observer);
+    let loader = loader.map(|loader| loader.within(options.memory));
     let loader = loader.map(|loader| if options.dry_run { loader.without_archive() } else { loader });
     if let Err(error) = loader.and_then(|loader| load_slots(&loader, options, real_lake, report)) {
         report.fail(project.variables.scrub(error));
     }
-    if options.dry_run { Ok(()) } else { record_run(&home, report) }
-}
-
-pub(crate) fn record_run(home: &Home, report: &EntityReport) -> Result<()> {
-    let recorded = home.record_run(&LastRun { ended_at: Utc::now(), errors: report.errors.clone() });
-    // A disk that has already failed the run need not be reported twice.
-    if report.errors.is_empty() { recorded } else { Ok(()) }
+    let has_run =
+        report.status != Outcome::AlreadyLoaded && (report.slot.is_some() || report.status == Outcome::Failed);
+    if has_run && !options.dry_run { record::entity(project, entity, &home, "run", report) } else { Ok(()) }
 }
 
 fn load_slots(loader: &Loader, options: &RunOptions, real_lake: &Lake, report: &mut EntityReport) -> Result<()> {

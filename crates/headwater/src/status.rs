@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use headwater_engine::Catalog;
 use headwater_lake::{
     Home, Lake, Zone,
     manifest::{Batch, Counts},
 };
+use headwater_quality::{Health, project_score};
 use headwater_spec::{Entity, Error, Model, Project, Result};
 use serde::Serialize;
 
@@ -26,6 +28,7 @@ pub struct EntityStatus {
     pub version: Option<u64>,
     pub rows: Option<u64>,
     pub quarantined: u64,
+    pub score: Option<u8>,
     pub errors: Vec<Error>,
 }
 
@@ -45,19 +48,23 @@ pub struct Status {
     pub project: String,
     pub entities: Vec<EntityStatus>,
     pub models: Vec<ModelStatus>,
+    /// The mean of the scores.
+    pub score: Option<u8>,
+    /// Of each entity, model and pipeline.
+    pub quality: Vec<Health>,
 }
 
 pub fn status(project: &Project) -> Result<Status> {
     let lake = Lake::open(project)?;
-    let of_entity = |entity: &Entity| {
+    let quality = crate::quality::current_health(Catalog { project, lake: &lake })?;
+    let of_entity = |(entity, health): (&Entity, &Health)| {
         let home = lake.home(&entity.name)?;
         Ok(EntityStatus {
-            next_slot: entity.schedule.as_ref().and_then(|schedule| schedule.next(Utc::now(), project.timezone)),
             quarantined: lake.table(Zone::Quarantine, &home.entity)?.rows().unwrap_or(0),
-            ..state(&entity.name, &home, Zone::Silver)?
+            ..state(health, &home)?
         })
     };
-    let of_model = |model: &Model| {
+    let of_model = |(model, health): (&Model, &Health)| {
         let home = lake.home_in(Zone::Core, &model.name)?;
         let (ledger, mut tables) = (home.ledger()?, BTreeMap::new());
         for zone in [Zone::Stage, Zone::Base, Zone::Core] {
@@ -65,36 +72,39 @@ pub fn status(project: &Project) -> Result<Status> {
                 tables.insert(format!("{}.{name}", zone.name()), lake.table(zone, name)?.rows().unwrap_or(0));
             }
         }
-        let state = EntityStatus { batches: ledger.batches as usize, ..state(&model.name, &home, Zone::Core)? };
+        let state = EntityStatus { batches: ledger.batches as usize, ..state(health, &home)? };
         Ok(ModelStatus { state, unresolved: headwater_warehouse::known_unresolved(&home), tables })
     };
     Ok(Status {
         project: project.name.clone(),
-        entities: project.entities.iter().map(of_entity).collect::<Result<_>>()?,
-        models: project.models.iter().map(of_model).collect::<Result<_>>()?,
+        entities: project.entities.iter().zip(&quality).map(of_entity).collect::<Result<_>>()?,
+        models: project.models.iter().zip(&quality[project.entities.len()..]).map(of_model).collect::<Result<_>>()?,
+        score: project_score(&quality),
+        quality,
     })
 }
 
-fn state(name: &str, home: &Home, zone: Zone) -> Result<EntityStatus> {
-    let (ledger, last_run) = (home.ledger()?, home.last_run()?);
-    let table = home.lake.table(zone, &home.entity)?;
+fn state(health: &Health, home: &Home) -> Result<EntityStatus> {
+    let (ledger, last_run) = (home.ledger()?, health.last_run.as_ref());
+    let table = home.lake.table(home.zone, &home.entity)?;
     Ok(EntityStatus {
-        name: name.to_owned(),
-        status: match &last_run {
-            Some(run) if !run.errors.is_empty() => "failed",
+        name: health.subject.name.clone(),
+        status: match last_run {
+            Some(run) if run.has_failed() => "failed",
             None if ledger.batches == 0 => "never_run",
             _ => "ok",
         },
-        last_run_at: last_run.as_ref().map(|run| run.ended_at),
+        last_run_at: last_run.map(|run| run.ended_at()),
+        score: health.score,
         last_loaded_at: ledger.last_loaded_at,
         last_slot: ledger.slots.values().max().copied(),
-        next_slot: None,
+        next_slot: health.next_slot,
         watermark: ledger.watermark.and_then(|watermark| watermark.value),
         batches: ledger.slots.len(),
         version: table.version(),
         rows: table.rows(),
         quarantined: 0,
-        errors: last_run.map(|run| run.errors).unwrap_or_default(),
+        errors: last_run.map(|run| run.errors.clone()).unwrap_or_default(),
     })
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use deltalake_core::kernel::transaction::CommitProperties;
-use headwater_rows::parallel_map;
+use headwater_rows::{parallel_map, parquet::RowSet};
 use headwater_spec::{Context, Error, Result};
 use headwater_store::{self as store, NewFile};
 use parking_lot::Mutex;
@@ -61,6 +61,11 @@ impl Home {
 
     fn markers(&self) -> PathBuf {
         self.folder().join("attempts")
+    }
+
+    /// Whether no batch is under way, or has come since `ledger` was read.
+    pub fn is_at_rest(&self, ledger: &Ledger) -> Result<bool> {
+        Ok(store::list(&self.markers())?.is_empty() && self.ledger()?.batches == ledger.batches)
     }
 
     /// Finishes the batch that a killed run committed, or removes the files of the one that it did not.
@@ -116,6 +121,14 @@ impl Home {
             store::prune(&folder, zone.unwrap_or(&folder));
         }
         Ok(())
+    }
+
+    /// The rows that a table will have once `commits` are made.
+    pub fn rows_after(&self, zone: Zone, name: &str, commits: &[(Table, TableChange)]) -> Result<RowSet> {
+        match commits.iter().find(|(_, change)| change.zone == zone && change.table == name) {
+            Some((table, change)) => table.row_set_after(change),
+            None => self.lake.table(zone, name)?.row_set(),
+        }
     }
 
     /// Opens a table, and makes sure that it holds the batches that the ledger says it does.

@@ -126,6 +126,19 @@ impl Table {
         RowSet::open(&self.files()?.iter().map(|(name, _)| self.folder.join(name)).collect::<Vec<_>>())
     }
 
+    /// The rows that it will have once `change` is committed.
+    pub(crate) fn row_set_after(&self, change: &TableChange) -> Result<RowSet> {
+        let mut files: std::collections::BTreeSet<String> = self.files()?.into_iter().map(|(name, _)| name).collect();
+        for action in &change.actions {
+            match action {
+                Action::Add(file) => _ = files.insert(file.path.clone()),
+                Action::Remove(file) => _ = files.remove(&file.path),
+                _ => {}
+            }
+        }
+        RowSet::open(&files.iter().map(|name| self.folder.join(name)).collect::<Vec<_>>())
+    }
+
     /// It stays the same until the table is made anew.
     pub fn id(&self) -> Option<&str> {
         Some(self.state()?.metadata().id())

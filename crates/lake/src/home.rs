@@ -7,7 +7,7 @@ use headwater_store::{self as store, Lock};
 
 use crate::{
     Lake, Ledger, Zone,
-    manifest::{Batch, LastRun, Rejection},
+    manifest::{Batch, Rejection},
 };
 
 #[derive(Clone, Debug)]
@@ -103,17 +103,9 @@ impl Home {
         store::check_lock(&self.lock_path())
     }
 
-    pub(crate) fn last_run_path(&self) -> PathBuf {
-        self.folder().join("last_run.json")
-    }
-
-    pub fn last_run(&self) -> Result<Option<LastRun>> {
-        // It is only a note, so a damaged one is none.
-        Ok(store::read(&self.last_run_path())?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
-
-    pub fn record_run(&self, run: &LastRun) -> Result<()> {
-        store::note_json(&self.last_run_path(), run)
+    /// What the profile zone holds of the entity.
+    pub fn profiles(&self) -> PathBuf {
+        self.lake.zone(Zone::Profile).join(&self.entity)
     }
 
     pub fn rejections(&self) -> Result<Vec<Rejection>> {

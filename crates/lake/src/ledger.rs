@@ -38,6 +38,23 @@ pub struct Ledger {
     /// For a model.
     #[serde(default)]
     pub basis: Basis,
+    pub rows: Totals,
+}
+
+/// What the batches add up to, in the main table.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    /// In silver or core, without old versions.
+    pub current: u64,
+    accepted: u64,
+    has_deltas: bool,
+}
+
+impl Totals {
+    /// The rows of bronze, unless it has got only changes.
+    pub fn read_in_full(self) -> Option<u64> {
+        (!self.has_deltas).then_some(self.accepted)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +84,7 @@ impl Ledger {
         for change in batch.changes() {
             self.tables.entry(change.zone).or_default().insert(change.table.clone(), batch.number);
         }
+        self.add_rows(batch);
         if let Some(build) = &batch.build {
             (self.basis, self.last_loaded_at) = (build.basis.clone(), Some(batch.loaded_at));
         }
@@ -76,6 +94,20 @@ impl Ledger {
         self.last_loaded_at = Some(batch.loaded_at);
         self.memory = load.steps.memory.clone();
         self.identity = Some((load.silver_type, load.keys.clone()));
+    }
+
+    fn add_rows(&mut self, batch: &Batch) {
+        // The main table's name is the start of the others', so it sorts first.
+        let built = batch.build.iter().flat_map(|build| &build.counts).find(|(name, _)| name.starts_with("core."));
+        let changed =
+            batch.load.as_ref().map(|load| &load.counts).or(batch.upkeep.as_ref().map(|upkeep| &upkeep.counts));
+        let own = self.table_names(Zone::Silver).next().and_then(|name| changed?.get(name));
+        let Some(&counts) = built.map(|(_, counts)| counts).or(own) else { return };
+        self.rows.current = (self.rows.current + counts.inserted).saturating_sub(counts.deleted);
+        if batch.load.is_some() {
+            self.rows.accepted += counts.read - counts.rejected;
+            self.rows.has_deltas |= batch.extent == Extent::Delta;
+        }
     }
 
     /// The latest batch that changed a table, or 0.

@@ -41,6 +41,7 @@ pub enum Zone {
     Stage,
     Base,
     Core,
+    Profile,
 }
 
 impl Zone {
@@ -137,6 +138,11 @@ impl Lake {
 
     pub fn has_table(&self, zone: Zone, name: &str) -> Result<bool> {
         store::has_folder(&self.zone(zone).join(name).join("_delta_log"))
+    }
+
+    /// Where the journal keeps what may quote values. Any purge empties it.
+    pub fn details(&self) -> PathBuf {
+        self.zone(Zone::System).join("details")
     }
 
     fn format_path(&self) -> PathBuf {

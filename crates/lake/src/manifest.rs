@@ -301,10 +301,3 @@ pub struct Rejection {
     /// Absent after a purge, since it may quote a value.
     pub error: Option<Error>,
 }
-
-/// How an entity's latest run ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LastRun {
-    pub ended_at: DateTime<Utc>,
-    pub errors: Vec<Error>,
-}

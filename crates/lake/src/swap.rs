@@ -6,7 +6,7 @@ use headwater_spec::{Context, Result};
 use headwater_store as store;
 use serde::{Deserialize, Serialize};
 
-use crate::{Home, manifest::Rejection};
+use crate::{Home, Zone, manifest::Rejection};
 
 /// Once it is stored, any later run finishes it. Paths are relative to the lake.
 #[derive(Serialize, Deserialize)]
@@ -44,6 +44,7 @@ impl Home {
         Ok(self
             .table_folders(&self.ledger()?)
             .into_iter()
+            .chain((self.zone == Zone::Silver).then(|| self.profiles()))
             .chain([self.state()])
             .map(|path| self.relative(&path))
             .collect())
@@ -109,7 +110,7 @@ impl Home {
             store::write_json(&self.swap_path(), &swap)?;
         }
         if swap.purge {
-            store::remove(&self.last_run_path())?;
+            store::remove(&self.lake.details())?;
             for rejection in self.rejections()? {
                 self.record_rejection(&Rejection { error: None, ..rejection })?;
             }

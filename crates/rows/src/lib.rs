@@ -8,6 +8,7 @@ pub mod parquet;
 mod partitions;
 pub mod preprocess;
 mod prints;
+pub mod profile;
 mod row_writer;
 pub mod sort;
 mod stored_hashes;

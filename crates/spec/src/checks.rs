@@ -17,6 +17,8 @@ use crate::{
 pub struct Check {
     #[serde(flatten)]
     pub rule: Rule,
+    /// How results call it. Default: its type and what it is about.
+    pub name: Option<String>,
     #[serde(default)]
     pub severity: Severity,
     /// How many rows may fail: a number, or a share like 0.5%.
@@ -62,7 +64,52 @@ pub enum Rule {
         #[serde(default)]
         strict: bool,
     },
+    /// Both bounds are included. Nulls pass.
+    Range { column: String, min: Option<String>, max: Option<String> },
+    /// The whole value must match. Nulls pass.
+    Pattern {
+        column: String,
+        #[schemars(extend("x-aliases" = ["pattern"]))]
+        regex: String,
+    },
+    /// Each row's `columns` are those of some row of `table`. A row with a null in them passes.
+    References {
+        #[schemars(length(min = 1), extend("x-aliases" = ["column"]))]
+        columns: Vec<String>,
+        /// As SQL names it, like silver.customers or core.customer.
+        table: String,
+        /// That table's columns. Default: those of the same names.
+        #[serde(default)]
+        #[schemars(extend("x-aliases" = ["field"]))]
+        to: Vec<String>,
+    },
+    /// The latest value of `column`, or else the last load, is no older than `max_age`.
+    Freshness { column: Option<String>, max_age: Age },
+    /// The number of rows is within `tolerance` of the median of the latest batches. Default: 30%.
+    Volume {},
+    /// Each row that the query gives is a failure. The checked rows are `input`.
+    Sql {
+        #[schemars(extend("x-aliases" = ["sql"]))]
+        query: String,
+    },
 }
+
+#[derive(Clone, Copy, Debug)]
+pub struct Age(pub chrono::TimeDelta);
+
+impl FromStr for Age {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.parse() {
+            Ok(crate::Lookback::Time(time)) => Ok(Self(time)),
+            _ => {
+                Err(Error::definition(format!("`{text}` is not an age")).remedy("write it like 15m, 2 hours or 1 day"))
+            }
+        }
+    }
+}
+text_type!(Age, "age");
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Contract {
@@ -117,6 +164,28 @@ impl FromStr for Tolerance {
 text_type!(Tolerance, "tolerance");
 
 impl Check {
+    pub fn name(&self) -> String {
+        let about = match &self.rule {
+            Rule::NotNull { columns } | Rule::Unique { columns } | Rule::References { columns, .. } => {
+                columns.join(", ")
+            }
+            Rule::AcceptedValues { column, .. }
+            | Rule::Range { column, .. }
+            | Rule::Pattern { column, .. }
+            | Rule::Freshness { column: Some(column), .. }
+            | Rule::Expression { expr: column }
+            | Rule::Sql { query: column } => column.split_whitespace().collect::<Vec<_>>().join(" "),
+            _ => String::new(),
+        };
+        let (kind, cut) = (self.rule.kind(), about.floor_char_boundary(40));
+        let more = if cut < about.len() { "…" } else { "" };
+        self.name.clone().unwrap_or(if about.is_empty() {
+            kind.to_owned()
+        } else {
+            format!("{kind}({}{more})", &about[..cut])
+        })
+    }
+
     /// How many of `rows` may fail.
     pub fn tolerated(&self, rows: u64) -> u64 {
         // The margin keeps 1 - 0.9, which is a little under 0.1, from losing a row.
@@ -131,7 +200,7 @@ impl Check {
 
 impl From<Rule> for Check {
     fn from(rule: Rule) -> Self {
-        Self { rule, severity: Severity::Error, tolerance: None, threshold: None }
+        Self { rule, name: None, severity: Severity::Error, tolerance: None, threshold: None }
     }
 }
 
@@ -145,6 +214,35 @@ impl Rule {
             Self::AcceptedValues { .. } => "accepted_values",
             Self::Expression { .. } => "expression",
             Self::Contract { .. } => "contract",
+            Self::Range { .. } => "range",
+            Self::Pattern { .. } => "pattern",
+            Self::References { .. } => "references",
+            Self::Freshness { .. } => "freshness",
+            Self::Volume {} => "volume",
+            Self::Sql { .. } => "sql",
+        }
+    }
+
+    /// Whether a row passes or fails whatever the other rows of its table are.
+    pub fn judges_rows_alone(&self) -> bool {
+        use Rule::{AcceptedValues, Expression, NotNull, Pattern, Range, References};
+        matches!(
+            self,
+            NotNull { .. }
+                | AcceptedValues { .. }
+                | Expression { .. }
+                | Range { .. }
+                | Pattern { .. }
+                | References { .. }
+        )
+    }
+
+    /// A query over the other tables that it reads.
+    pub fn query(&self) -> Option<String> {
+        match self {
+            Self::References { table, .. } => Some(format!("from {table}")),
+            Self::Sql { query } => Some(query.clone()),
+            _ => None,
         }
     }
 
@@ -168,9 +266,17 @@ impl Rule {
 /// The checks that could never fail, or never pass.
 pub(crate) fn problems(checks: &[Check], origin: &Origin) -> Problems {
     let problem = |(position, check): (usize, &Check)| {
-        let problem = match check.rule {
+        let number = |end: &Option<String>| end.as_ref()?.parse::<f64>().ok();
+        let problem = match &check.rule {
             Rule::RowCount { min: None, max: None } => Error::definition("row_count needs `min` or `max`"),
             Rule::RowCount { min: Some(min), max: Some(max) } if min > max => Error::definition("`min` is above `max`"),
+            Rule::Range { min: None, max: None, .. } => Error::definition("range needs `min` or `max`"),
+            Rule::Range { min, max, .. } if number(min).zip(number(max)).is_some_and(|(min, max)| min > max) => {
+                Error::definition("`min` is above `max`")
+            }
+            Rule::References { columns, to, .. } if !to.is_empty() && to.len() != columns.len() => {
+                Error::definition("`to` must name as many columns as `columns`")
+            }
             _ if check.tolerance.is_some() && check.threshold.is_some() => {
                 Error::definition("`tolerance` and `threshold` say the same thing").remedy("keep one")
             }

@@ -10,6 +10,7 @@ pub mod graph;
 mod load;
 pub mod model;
 pub mod names;
+mod odcs;
 pub mod pipeline;
 mod project;
 mod read_options;
@@ -25,7 +26,7 @@ mod variables;
 pub mod workflow;
 mod yaml;
 
-pub use checks::{Check, Contract, ContractColumn, Rule, Severity, Tolerance};
+pub use checks::{Age, Check, Contract, ContractColumn, Rule, Severity, Tolerance};
 pub use data_type::DataType;
 pub use error::{Context, Error, ErrorKind, Place, Result};
 pub use load::{Problems, find_project_file, json_schema, load};

@@ -8,11 +8,11 @@ use std::{
 use serde_json::Value as Json;
 
 use crate::{
-    Entity, Error, Family, FileKind, Invocation, Model, OnBadRow, Project, Result, Services, SilverType, Source,
+    Check, Entity, Error, Family, FileKind, Invocation, Model, OnBadRow, Project, Result, Services, SilverType, Source,
     SourceKind, Surroundings, Variables, Workflow,
     checker::Checker,
     names,
-    pipeline::Pipeline,
+    pipeline::{Origin, Pipeline},
     project::{EntityEntry, Glob, ProjectFile, SourceEntry},
     rules,
     surroundings::CONTEXT_KEYS,
@@ -232,7 +232,9 @@ impl Loader<'_> {
         };
         let own_path = item.json["source"]["config"]["path"].as_str();
         let mut json = item.json.clone();
-        json["settings"] = overlay(defaults.1, &json["settings"]);
+        let (agreed, agreed_checks) = self.contract(item, root)?;
+        json["settings"] = overlay(&overlay(defaults.1, &agreed), &json["settings"]);
+        json["checks"] = json["checks"].as_array().into_iter().flatten().cloned().chain(agreed_checks).collect();
         json["source"]["config"] = overlay(&source.json["config"], &json["source"]["config"]);
         let chooses_on_bad_row = json["settings"].get("on_bad_row").is_some();
         let mut entry: EntityEntry = self.checker.deserialize(item.node, json)?;
@@ -276,9 +278,26 @@ impl Loader<'_> {
             config: entry.source.config,
             settings: entry.settings,
             schedule: entry.schedule,
+            checks: entry.checks,
+            origin: self.surroundings.origin(item.node, root),
         };
         self.checker.problems.extend(rules::check_entity(&entity, item.node));
+        self.check_checks(&entity.checks, &entity.origin);
         Some(entity)
+    }
+
+    /// The settings and the checks that an entity's `contract` gives.
+    fn contract(&mut self, item: &Item, root: &Path) -> Option<(Json, Vec<Json>)> {
+        let Some(path) = item.json["contract"].as_str().map(|path| root.join(path)) else {
+            return Some(Default::default());
+        };
+        let translated = read_yaml(&path).and_then(|contract| crate::odcs::translate(&contract, item.name()));
+        translated.map_err(|problem| self.checker.problems.push(problem)).ok()
+    }
+
+    fn check_checks(&mut self, checks: &[Check], origin: &Origin) {
+        self.checker.problems.extend(crate::checks::problems(checks, origin));
+        self.checker.problems.extend((self.surroundings.services.check_checks)(checks, origin));
     }
 
     fn source(&mut self, item: &Item, root: &Path) -> Option<Source> {
@@ -305,6 +324,7 @@ impl Loader<'_> {
         let entities: Vec<&Entity> = entities.iter().map(|(entity, _)| entity).collect();
         self.checker.problems.extend(crate::model::rules::resolve(&mut models, &entities));
         self.checker.problems.extend(models.iter().flat_map(self.surroundings.services.check_model));
+        models.iter().for_each(|model| self.check_checks(&model.checks, &model.origin));
         models
     }
 

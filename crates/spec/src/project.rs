@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Error, Family, Model, OutputFormat, Result, Retention, Schedule, Secret, Secrets, Settings, SourceConfig,
+    Check, Error, Family, Model, OutputFormat, Result, Retention, Schedule, Secret, Secrets, Settings, SourceConfig,
     SourceKind, Times, Variables,
     checker::text_type,
     names,
-    pipeline::{Engine, Pipeline},
+    pipeline::{Engine, Origin, Pipeline},
     surroundings::Environment,
 };
 
@@ -104,6 +104,12 @@ pub(crate) struct EntityEntry {
     pub schedule: Option<Schedule>,
     #[serde(default)]
     pub settings: Settings,
+    /// A batch that fails one is rejected.
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    /// The path of an Open Data Contract Standard file, which gives keys, fields and checks.
+    #[expect(dead_code, reason = "read before the entity is deserialised")]
+    pub contract: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -130,11 +136,12 @@ pub struct Zones {
     pub stage: Option<Name>,
     pub base: Option<Name>,
     pub core: Option<Name>,
+    pub profile: Option<Name>,
 }
 
 impl Zones {
     /// Each zone's own name with the name of its folder.
-    pub fn folders(&self) -> [(&'static str, &str); 10] {
+    pub fn folders(&self) -> [(&'static str, &str); 11] {
         [
             ("landing", &self.landing),
             ("raw", &self.raw),
@@ -146,6 +153,7 @@ impl Zones {
             ("stage", &self.stage),
             ("base", &self.base),
             ("core", &self.core),
+            ("profile", &self.profile),
         ]
         .map(|(zone, folder)| (zone, folder.as_ref().map_or(zone, |name| name.0.as_str())))
     }
@@ -283,6 +291,8 @@ pub struct Entity {
     pub config: SourceConfig,
     pub settings: Settings,
     pub schedule: Option<Schedule>,
+    pub checks: Vec<Check>,
+    pub origin: Origin,
     /// Whether `--full` may delete what the source no longer has. An `append` that the user chose is history.
     pub mirrors_source: bool,
     /// The user chose `snapshot` or `replace`, so a Singer tap is given no state.

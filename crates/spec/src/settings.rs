@@ -22,6 +22,8 @@ pub struct Settings {
     pub select: Vec<String>,
     /// The columns to drop. It wins over `select`.
     pub exclude: Vec<String>,
+    /// Whether each batch is profiled. Default: true.
+    pub profile: Option<bool>,
     /// Whether white space is taken off the ends of text. Default: for files, but not for databases.
     pub trim: Option<bool>,
     /// The type of columns that `fields` gives none.
@@ -151,7 +153,7 @@ pub struct Field {
     pub description: Option<String>,
     /// If false, a change to this field alone is not an update. Default: true.
     pub track_changes: Option<bool>,
-    /// If false, the column is marked as one to leave out of profiles. Default: true.
+    /// If false, the column is left out of profiles. Default: true.
     pub profile: Option<bool>,
 }
 

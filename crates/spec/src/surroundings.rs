@@ -35,6 +35,7 @@ pub struct Services {
     pub check_substitution: fn(SubstitutionKind, &str) -> Result<()>,
     pub check_pipeline: fn(&Pipeline) -> Problems,
     pub check_model: fn(&crate::Model) -> Problems,
+    pub check_checks: fn(&[crate::Check], &crate::pipeline::Origin) -> Problems,
     pub fetch_secret: FetchSecret,
 }
 

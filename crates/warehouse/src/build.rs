@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use headwater_engine::Memory;
+use headwater_engine::{Memory, Stored};
 use headwater_lake::{
     Home, Ledger, Zone,
     manifest::{Basis, Batch, Build, Counts},
@@ -37,6 +37,8 @@ pub struct BuildOptions {
     pub purges: bool,
 }
 
+type Gate<'a> = &'a (dyn Fn(Stored) -> Result<()> + Sync);
+
 #[derive(Default)]
 pub struct Built {
     /// Absent if there was nothing to do.
@@ -47,8 +49,15 @@ pub struct Built {
     pub steps: Vec<Step>,
 }
 
-/// Brings a model's tables up to date with silver. The lock of its home must be held.
-pub fn build(project: &Project, model: &Model, home: &Home, options: &BuildOptions) -> Result<Built, Problems> {
+/// Brings a model's tables up to date with silver. The lock of its home must be held. If it has checks, `gate` is
+/// given core as it is about to be, and may refuse it.
+pub fn build(
+    project: &Project,
+    model: &Model,
+    home: &Home,
+    options: &BuildOptions,
+    gate: Gate,
+) -> Result<Built, Problems> {
     let (mut built, mut sources, mut problems) = (Built::default(), Vec::new(), Vec::new());
     for position in 0..model.mappings.len() {
         let opened = Source::open(project, &home.lake, model, position).map_err(|own| problems.extend(own));
@@ -66,7 +75,7 @@ pub fn build(project: &Project, model: &Model, home: &Home, options: &BuildOptio
     let notes = layout.values.iter().map(|value| std::collections::BTreeMap::from_iter(value.field.metadata()));
     let notes = key::digest(&format!("{:?}", Vec::from_iter(notes)));
     let basis = Basis { definition: definition(&layout, project), notes, feeds };
-    let run = Run { project, layout: &layout, sources: &sources, basis, options };
+    let run = Run { project, layout: &layout, sources: &sources, basis, options, gate };
     run.start(home, &mut built).map(|()| built).map_err(|error| vec![error])
 }
 
@@ -94,6 +103,7 @@ struct Run<'a> {
     sources: &'a [Option<Source<'a>>],
     basis: Basis,
     options: &'a BuildOptions,
+    gate: Gate<'a>,
 }
 
 impl Run<'_> {
@@ -184,6 +194,11 @@ impl Run<'_> {
         counts
             .entry(format!("core.{}", self.layout.model.name))
             .and_modify(|core| *core = Counts { read: own.read, rejected: own.rejected, ..*core });
+        if !self.layout.model.checks.is_empty() {
+            let name = &self.layout.model.name;
+            let rows = home.rows_after(Zone::Core, name, &commits)?;
+            (self.gate)(Stored { rows, fields: self.layout.core_fields(), closed_at: None })?;
+        }
         let (tables, changes) = commits.into_iter().unzip();
         let (blank, build) =
             (Batch::blank(ledger.batches + 1, &attempt.id), Some(Build { basis: self.basis.clone(), counts, changes }));

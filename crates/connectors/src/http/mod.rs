@@ -3,6 +3,7 @@
 mod auth;
 mod message;
 mod oauth;
+mod poster;
 mod sealed;
 
 use std::{io::Read, time::Duration};
@@ -19,6 +20,7 @@ use url::Url;
 pub use self::{
     auth::{Authorize, Vendor, sounds_secret},
     message::{Request, Response, below, header_value, parse_url},
+    poster::Poster,
 };
 use crate::{Connection, Content, Spool, blotted, failed, wait};
 
@@ -63,18 +65,21 @@ impl Client {
         let config = connection.config;
         let mut client = Self::new(parse_url(base)?, connection.timeout())?;
         (client.retries, client.is_private) = (config.retries.unwrap_or(DEFAULT_RETRIES), connection.is_private);
-        for (name, value) in &config.headers {
-            let own = name.parse::<header::HeaderName>();
-            let own = own.map_err(|_| Error::definition(format!("`{}` cannot name a header", name.escape_debug())))?;
-            client.headers.insert(own, header_value(value.expose())?);
-            client.secrets.extend(value.expose().rsplit(' ').next().map(str::to_owned));
-        }
+        config.headers.iter().try_for_each(|(name, value)| client.add_header(name, value.expose()))?;
         let in_url: Vec<String> = client.base.query_pairs().map(|(_, value)| value.into_owned()).collect();
         let params =
             config.params.iter().filter(|(name, _)| auth::sounds_secret(name)).flat_map(|(_, values)| values.clone());
         client.secrets.extend(in_url.into_iter().chain(params));
         client.auth = auth::of(connection, &mut client, vendor)?;
         Ok(client)
+    }
+
+    fn add_header(&mut self, name: &str, value: &str) -> Result<()> {
+        let own = name.parse::<header::HeaderName>();
+        let own = own.map_err(|_| Error::definition(format!("`{}` cannot name a header", name.escape_debug())))?;
+        self.headers.insert(own, header_value(value)?);
+        self.secrets.extend(value.rsplit(' ').next().map(str::to_owned));
+        Ok(())
     }
 
     pub fn with_auth(self, auth: impl Authorize + 'static) -> Self {

@@ -1,170 +1,246 @@
-//! Checks, measured on a result's batches as they pass to the sink.
+//! Checks. Those that look at one row or one key at a time are measured together, as batches pass; the others are queries.
 
 pub(crate) mod contract;
+mod counter;
 mod repeats;
 mod rules;
+mod stored;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, RecordBatch},
-    datatypes::SchemaRef,
-    util::display::array_value_to_string,
+    array::{RecordBatch, UInt32Array},
+    compute::take_record_batch,
+    datatypes::{FieldRef, SchemaRef},
 };
-use datafusion::physical_expr::PhysicalExpr;
-use headwater_spec::{Check, Error, Result, Severity};
-use serde::Serialize;
+use chrono::{DateTime, Utc};
+use headwater_lake::Zone;
+use headwater_spec::{Check, Context, Error, ErrorKind, Result, Severity};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use self::{
-    repeats::Repeats,
-    rules::{Measure, Plan},
+    counter::{Counter, Finding},
+    rules::Plan,
+    stored::Spool,
 };
-use crate::{
-    Frame, Planner,
-    session::{compile, failed},
+pub use self::{
+    rules::spell_duration,
+    stored::{Stored, check_stored},
 };
+use crate::{Catalog, Memory, Planner};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Warn,
+    Fail,
+    /// The check could not be made.
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckResult {
+    pub name: String,
     #[serde(rename = "type")]
-    pub kind: &'static str,
+    pub kind: String,
+    pub outcome: Verdict,
     pub passed: bool,
     pub message: String,
     pub severity: Severity,
     pub failed_rows: u64,
+    /// A few of those rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<Value>,
 }
 
 impl CheckResult {
     pub fn stops_the_write(&self) -> bool {
         !self.passed && self.severity == Severity::Error
     }
+
+    pub fn describe(&self) -> String {
+        let verb = if self.outcome == Verdict::Error { "could not be made" } else { "failed" };
+        let is_named = !self.name.starts_with(&self.kind);
+        format!("the {} check {verb}: {}", if is_named { &self.name } else { &self.kind }, self.message)
+    }
 }
 
-pub struct Checks {
+/// The warnings among some results, and the error if any stops the write.
+pub fn judge(results: &[CheckResult], ignores_failures: bool) -> (Vec<Error>, Result<()>) {
+    let failed = results.iter().filter(|result| !result.passed);
+    let (fatal, tolerated): (Vec<_>, Vec<_>) = failed.partition(|result| result.stops_the_write() && !ignores_failures);
+    let failures: Vec<String> = fatal.into_iter().map(CheckResult::describe).collect();
+    let error = Error::data(failures.join("\n  "))
+        .remedy("nothing was written. Correct the data, or give the check a `tolerance` or `severity: warn`");
+    (
+        tolerated.into_iter().map(|result| Error::data(result.describe())).collect(),
+        if failures.is_empty() { Ok(()) } else { Err(error) },
+    )
+}
+
+/// What checks need to know beside the rows.
+#[derive(Clone)]
+pub struct Circumstances<'a> {
+    pub catalog: Option<Catalog<'a>>,
+    pub memory: Memory,
+    /// The table that the rows are, or are about to be. A query that names it sees them.
+    pub table: Option<(Zone, String)>,
+    pub now: DateTime<Utc>,
+    /// When the table last got rows.
+    pub loaded_at: DateTime<Utc>,
+    /// How many rows each of the latest batches had, without this one.
+    pub history: Vec<u64>,
+    /// How many this one has, if they are not the rows that are checked.
+    pub volume: Option<u64>,
+}
+
+impl<'a> Circumstances<'a> {
+    pub fn new(catalog: Option<Catalog<'a>>, memory: Memory) -> Self {
+        let now = Utc::now();
+        Self { catalog, memory, table: None, now, loaded_at: now, history: Vec::new(), volume: None }
+    }
+}
+
+pub struct Checks<'a> {
+    circumstances: Circumstances<'a>,
     running: Vec<Running>,
-    rows: u64,
-    shows_values: bool,
+    fields: Vec<FieldRef>,
+    rows: AtomicU64,
+    /// Some value may be private, and it is not known which.
+    hides_values: bool,
+    /// Keeps rows that only pass by, for the checks that are queries.
+    spool: Mutex<Option<Spool>>,
 }
 
 struct Running {
     check: Check,
     counters: Vec<Counter>,
-    /// What fails it whatever the rows are, such as a missing column.
-    problems: Vec<String>,
+    plan: Result<Plan>,
 }
 
-struct Counter {
-    /// What is said of the rows that it counts.
-    fault: String,
-    /// The columns that an example shows.
-    columns: Vec<usize>,
-    tally: Tally,
-    example: Option<String>,
-}
+impl<'a> Checks<'a> {
+    /// For rows that pass by once. A check that cannot be planned has the outcome `error`.
+    pub fn new(
+        checks: &[Check],
+        schema: &SchemaRef,
+        planner: &mut Planner,
+        circumstances: Circumstances<'a>,
+    ) -> Result<Self> {
+        let hides_values = planner.is_private;
+        let mut checks = Self::plan(checks, schema.fields(), planner, circumstances)?;
+        let has_queries =
+            checks.running.iter().any(|running| running.plan.as_ref().is_ok_and(|plan| plan.query.is_some()));
+        checks.spool = has_queries.then(|| Spool::new(&checks.fields)).transpose()?.into();
+        Ok(Self { hides_values, ..checks })
+    }
 
-enum Tally {
-    Rows(Arc<dyn PhysicalExpr>, u64),
-    Repeats(Box<Repeats>),
-}
-
-fn describe(error: &Error) -> String {
-    error.remedy.as_ref().map_or(error.message.clone(), |remedy| format!("{}; {remedy}", error.message))
-}
-
-impl Checks {
-    /// A check that cannot be planned fails.
-    pub fn new(checks: &[Check], schema: &SchemaRef, planner: &mut Planner) -> Result<Self> {
-        let frame = planner.empty(schema.fields())?;
+    fn plan(
+        checks: &[Check],
+        fields: &[FieldRef],
+        planner: &mut Planner,
+        circumstances: Circumstances<'a>,
+    ) -> Result<Self> {
+        let frame = planner.empty(fields)?;
         let start = |check: &Check| {
-            let planned = Plan::of(&check.rule, &frame, planner).and_then(|plan| {
-                let counters = plan.measures.into_iter().map(|measure| Counter::new(measure, &frame, planner));
-                Ok((counters.collect::<Result<_>>()?, plan.problems))
+            let mut counters = Vec::new();
+            let plan = Plan::of(&check.rule, &frame, planner).and_then(|mut plan| {
+                let measures = plan.measures.drain(..).map(|measure| Counter::new(measure, &frame, planner));
+                counters = measures.collect::<Result<_>>()?;
+                Ok(plan)
             });
-            let (counters, problems) = planned.unwrap_or_else(|error| (Vec::new(), vec![describe(&error)]));
-            Running { check: check.clone(), counters, problems }
+            Running { check: check.clone(), counters, plan }
         };
-        Ok(Self { running: checks.iter().map(start).collect(), rows: 0, shows_values: !planner.is_private })
+        let running = checks.iter().map(start).collect();
+        Ok(Self {
+            circumstances,
+            running,
+            fields: fields.to_vec(),
+            rows: 0.into(),
+            hides_values: false,
+            spool: None.into(),
+        })
     }
 
-    pub fn add(&mut self, batch: &RecordBatch) {
-        for running in &mut self.running {
-            let added = running.counters.iter_mut().try_for_each(|counter| counter.add(batch, self.shows_values));
-            if let Err(error) = added {
-                running.counters.clear();
-                running.problems.push(describe(&error));
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.measure(batch, &|rows| take_record_batch(batch, &UInt32Array::from(rows.to_vec())).context("keep a row"));
+        self.spool.get_mut().as_mut().map_or(Ok(()), |spool| spool.write(batch))
+    }
+
+    /// Of `batch`, only the columns that are [read](Counter::columns) need values. `whole` gives some of its rows with all.
+    fn measure(&self, batch: &RecordBatch, whole: &dyn Fn(&[u32]) -> Result<RecordBatch>) {
+        self.running.iter().flat_map(|running| &running.counters).for_each(|counter| counter.add(batch, whole));
+        self.rows.fetch_add(batch.num_rows() as u64, Relaxed);
+    }
+
+    pub fn finish(mut self) -> Result<Vec<CheckResult>> {
+        let spooled = self.spool.get_mut().take().map(Spool::finish).transpose()?;
+        let rows = spooled.as_ref().map(|(rows, _file)| rows);
+        self.conclude(rows.zip(rows))
+    }
+
+    /// `stored` are the rows that were measured, and the whole table.
+    fn conclude(self, stored: Option<(&Arc<Stored>, &Arc<Stored>)>) -> Result<Vec<CheckResult>> {
+        let (rows, circumstances) = (self.rows.into_inner(), &self.circumstances);
+        let conclude = |Running { check, counters, plan }: Running| {
+            let assessed = plan.and_then(|plan| {
+                let (mut problems, mut findings, mut latest) = (plan.problems, Vec::new(), None);
+                for counter in counters {
+                    latest = counter.latest().or(latest);
+                    findings.push(counter.finish(&self.fields)?);
+                }
+                for (query, stored) in plan.query.into_iter().zip(stored) {
+                    findings.push(stored::run_query(query, stored, circumstances)?);
+                }
+                problems.extend(rules::table_problem(&check, rows, latest, circumstances));
+                Ok((problems, findings))
+            });
+            match assessed {
+                Err(error) if error.kind == ErrorKind::System => Err(error),
+                assessed => Ok(result(&check, assessed, rows, self.hides_values)),
             }
-        }
-        self.rows += batch.num_rows() as u64;
-    }
-
-    pub fn finish(self) -> Result<Vec<CheckResult>> {
-        self.running.into_iter().map(|running| running.finish(self.rows)).collect()
+        };
+        self.running.into_iter().map(conclude).collect()
     }
 }
 
-impl Running {
-    fn finish(mut self, rows: u64) -> Result<CheckResult> {
-        self.problems.extend(rules::row_count_problem(&self.check.rule, rows));
-        let (mut findings, mut failed_rows) = (self.problems.clone(), 0);
-        for Counter { fault, tally, example, .. } in self.counters {
-            let count = match tally {
-                Tally::Rows(_, count) => count,
-                Tally::Repeats(repeats) => repeats.count()?,
-            };
-            let example = example.map_or(String::new(), |example| format!(", such as {example}"));
-            findings.extend((count > 0).then(|| format!("{fault} in {count} of {rows} rows{example}")));
-            failed_rows = failed_rows.max(count);
-        }
-        let passed = self.problems.is_empty() && failed_rows <= self.check.tolerated(rows);
-        let message = match findings.join("; ") {
-            _ if findings.is_empty() => format!("all {rows} rows pass"),
-            found if passed => format!("{found}, which is tolerated"),
-            found => found,
-        };
-        Ok(CheckResult { kind: self.check.rule.kind(), passed, message, severity: self.check.severity, failed_rows })
-    }
-}
-
-impl Counter {
-    fn new((fault, measure): (String, Measure), frame: &Frame, planner: &Planner) -> Result<Self> {
-        let positions = |is_used: &dyn Fn(&str) -> bool| {
-            (0..frame.columns.len()).filter(|&at| is_used(&frame.columns[at].id)).collect()
-        };
-        let (columns, tally) = match measure {
-            Measure::Rows(fails) => (
-                positions(&|id| fails.column_refs().iter().any(|column| column.name == id)),
-                Tally::Rows(compile(&planner.state, fails, frame.plan.schema()).map_err(failed)?, 0),
-            ),
-            Measure::Repeats(key) => (
-                positions(&|id| key.iter().any(|column| column.id == id)),
-                Tally::Repeats(Box::new(Repeats::new(planner.memory.pool_bytes() / 8))),
-            ),
-        };
-        Ok(Self { fault, columns, tally, example: None })
-    }
-
-    fn add(&mut self, batch: &RecordBatch, shows_values: bool) -> Result<()> {
-        let arrays: Vec<ArrayRef> = self.columns.iter().map(|&column| batch.column(column).clone()).collect();
-        let first = match &mut self.tally {
-            Tally::Rows(fails, count) => {
-                let fails =
-                    fails.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).map_err(failed)?;
-                let fails = fails.as_boolean();
-                *count += fails.true_count() as u64;
-                fails.values().set_indices().find(|&row| fails.is_valid(row))
-            }
-            Tally::Repeats(repeats) => repeats.add(&arrays)?,
-        };
-        let has_value =
-            |row: &usize| arrays.iter().any(|array| array.logical_nulls().is_none_or(|nulls| nulls.is_valid(*row)));
-        if let Some(row) = first.filter(has_value).filter(|_| shows_values && self.example.is_none()) {
-            let shown = |(&column, array): (&usize, &ArrayRef)| {
-                let text = array_value_to_string(array, row).ok().filter(|_| array.is_valid(row));
-                let text = text.map_or("null".to_owned(), |text| headwater_formats::quoted(text.as_bytes()));
-                format!("{} = {text}", batch.schema_ref().field(column).name())
-            };
-            self.example = Some(self.columns.iter().zip(&arrays).take(8).map(shown).collect::<Vec<_>>().join(", "));
-        }
-        Ok(())
-    }
+/// `assessed` has what fails the check whatever its tolerance, and what was found of rows.
+fn result(check: &Check, assessed: Result<(Vec<String>, Vec<Finding>)>, rows: u64, hides_values: bool) -> CheckResult {
+    let is_error = assessed.is_err();
+    let (problems, mut findings) = assessed.unwrap_or_else(|error| {
+        let said = error.remedy.as_ref().map_or(error.message.clone(), |remedy| format!("{}; {remedy}", error.message));
+        (vec![said], Vec::new())
+    });
+    findings.retain(|finding| finding.count > 0);
+    findings
+        .iter_mut()
+        .filter(|_| hides_values)
+        .for_each(|finding| (finding.example, finding.sample) = (None, Vec::new()));
+    let failed_rows = findings.iter().map(|finding| finding.count).max().unwrap_or(0);
+    let passed = problems.is_empty() && failed_rows <= check.tolerated(rows);
+    let said = |Finding { fault, count, example, .. }: &Finding| {
+        format!(
+            "{fault} in {count} of {rows} rows{}",
+            example.as_ref().map_or(String::new(), |own| format!(", such as {own}"))
+        )
+    };
+    let message = match problems.into_iter().chain(findings.iter().map(said)).collect::<Vec<_>>().join("; ") {
+        found if found.is_empty() => format!("all {rows} rows pass"),
+        found if passed => format!("{found}, which is tolerated"),
+        found => found,
+    };
+    let outcome = match check.severity {
+        _ if is_error => Verdict::Error,
+        _ if passed => Verdict::Pass,
+        Severity::Warn => Verdict::Warn,
+        Severity::Error => Verdict::Fail,
+    };
+    let sample = findings.into_iter().flat_map(|finding| finding.sample).take(counter::SAMPLE_ROWS).collect();
+    let (name, kind) = (check.name(), check.rule.kind().to_owned());
+    CheckResult { name, kind, outcome, passed, message, severity: check.severity, failed_rows, sample }
 }

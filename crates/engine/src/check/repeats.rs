@@ -31,7 +31,7 @@ struct Bucket {
     spilt: Vec<(u64, usize)>,
 }
 
-fn hashes(columns: &[ArrayRef]) -> Result<Vec<u128>> {
+pub fn hashes(columns: &[ArrayRef]) -> Result<Vec<u128>> {
     if columns.iter().all(|array| arrow_type(data_type_of(array.data_type())) == *array.data_type()) {
         return Ok(hash::keys(&columns.iter().map(Some).collect::<Vec<_>>(), columns[0].len()));
     }
@@ -53,8 +53,7 @@ impl Repeats {
     }
 
     /// Gives a row that is known to be a repeat, if there is one.
-    pub fn add(&mut self, columns: &[ArrayRef]) -> Result<Option<usize>> {
-        let keys = hashes(columns)?;
+    pub fn add(&mut self, keys: &[u128]) -> Result<Option<usize>> {
         keys.iter().for_each(|&key| self.buckets[(key >> 96) as usize % BUCKETS].keys.push(key));
         self.held += keys.len();
         if self.held > self.most_held {
@@ -112,7 +111,8 @@ mod tests {
             for part in values.chunks(700) {
                 let wide =
                     || Arc::new(part.iter().map(|value| value.map(i64::from)).collect::<Int64Array>()) as ArrayRef;
-                repeats.add(&[if is_wide { wide() } else { Arc::new(Int32Array::from(part.to_vec())) }]).unwrap();
+                let column = if is_wide { wide() } else { Arc::new(Int32Array::from(part.to_vec())) };
+                repeats.add(&hashes(&[column]).unwrap()).unwrap();
             }
             assert_eq!((repeats.spill.is_some(), repeats.count().unwrap()), (memory < 1 << 20, expected));
         }

@@ -18,7 +18,8 @@ use headwater_spec::{
 
 use super::{Frame, Named, Promise, by_id};
 use crate::{
-    Catalog, Memory, Readable, Rows, catalog,
+    Catalog, Memory, Origins, Readable, Rows, catalog,
+    lineage::{self, Label},
     scan::Numbered,
     session::{failed, session},
 };
@@ -52,6 +53,9 @@ pub struct Planner<'a> {
     row_bytes: usize,
     /// An input has sensitive columns, so messages show no values.
     pub(crate) is_private: bool,
+    pub(crate) labels: Vec<Label>,
+    /// That of the pipeline.
+    name: &'a str,
     pub warnings: Vec<Error>,
 }
 
@@ -68,6 +72,8 @@ impl<'a> Planner<'a> {
             input_rows: 0,
             row_bytes: 0,
             is_private: false,
+            labels: Vec::new(),
+            name: "",
             warnings,
         })
     }
@@ -76,6 +82,7 @@ impl<'a> Planner<'a> {
     pub fn start(&mut self, pipeline: &'a Pipeline, opened: Vec<Opened>) -> Result<Frame> {
         self.inputs =
             pipeline.inputs().into_iter().zip(opened).map(|((name, input), opened)| (name, input, opened)).collect();
+        self.name = &pipeline.name;
         self.input(|_, _| true)
     }
 
@@ -86,11 +93,29 @@ impl<'a> Planner<'a> {
     /// A scan of its own of the first input that `is_wanted`.
     pub(crate) fn input(&mut self, is_wanted: impl Fn(&str, &Input) -> bool) -> Result<Frame> {
         let found = self.inputs.iter().find(|(name, input, _)| is_wanted(name, input));
-        match found.ok_or_else(|| Error::definition("the pipeline has no such source"))?.2.clone() {
-            Opened::Stream(source) => self.stream(source),
-            Opened::Lake(name) => self.table(self.catalog.ok_or_else(catalog::no_project)?.named(&name)?),
-            Opened::Delta(folder) => self.table(catalog::delta_provider(Table::open(folder)?)?),
+        let (name, input, opened) = found.ok_or_else(|| Error::definition("the pipeline has no such source"))?.clone();
+        let outside = format!("source.{}/{}", self.name, if name.is_empty() { input.kind() } else { name });
+        let (frame, table) = match opened {
+            Opened::Stream(source) => (self.stream(source)?, outside),
+            Opened::Delta(folder) => (self.table(catalog::delta_provider(Table::open(folder)?)?)?, outside),
+            Opened::Lake(name) => {
+                let catalog = self.catalog.ok_or_else(catalog::no_project)?;
+                let (zone, name) = catalog.split(&name)?;
+                let name = catalog.find(zone, name)?;
+                (self.table(catalog.provider(zone, &name, catalog::View::Latest)?)?, format!("{}.{name}", zone.name()))
+            }
+        };
+        if let Some(label) = self.labels.last_mut() {
+            (label.table, label.columns) = (table, frame.names().map(str::to_owned).collect());
         }
+        Ok(frame)
+    }
+
+    /// What each of a frame's columns is made from.
+    pub fn origins(&self, frame: &Frame) -> Vec<(String, Origins)> {
+        let (all, schema) = (lineage::origins(&frame.plan, &self.labels), frame.plan.schema());
+        let of = |column: &Named| all.get(schema.index_of_column_by_name(None, &column.id)?).cloned();
+        frame.columns.iter().map(|column| (column.name.clone(), of(column).unwrap_or_default())).collect()
     }
 
     /// An id that no other column has, and that messages can show in place of the name.
@@ -112,11 +137,12 @@ impl<'a> Planner<'a> {
 
     fn scan(&mut self, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
         self.scans += 1;
+        self.labels.push(Label { provider: provider.clone(), table: String::new(), columns: Vec::new() });
         let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(provider), None);
         scan.and_then(LogicalPlanBuilder::build).map_err(failed)
     }
 
-    fn stream(&mut self, source: Arc<dyn Readable>) -> Result<Frame> {
+    pub(crate) fn stream(&mut self, source: Arc<dyn Readable>) -> Result<Frame> {
         let fields = source.fields();
         let columns: Vec<Named> = fields.iter().map(|field| self.named(field.name())).collect();
         let row = self.id("row number");

@@ -32,6 +32,7 @@ impl Step for Sql {
         }
         let (plan, written) = query.plan(&self.query)?;
         planner.is_private |= query.is_private;
+        planner.labels.append(&mut query.labels);
         let mut names: Vec<String> = Vec::new();
         for name in &written {
             names.push(names::unique(name, |name| names.iter().any(|taken| names::fold(taken) == name)));

@@ -11,10 +11,11 @@ use headwater_rows::{
     Prints, StoredHashes,
     parquet::{Group, GroupEncoder},
     preprocess::{Fingerprints, Prepared, Record},
+    profile::Profiler,
 };
 use headwater_spec::{Error, Result};
 
-use super::{bronze::Provenance, changed::ChangedRows};
+use super::{bronze::Provenance, changed::ChangedRows, quality::Profilers};
 
 /// The rows of one table, without their values.
 #[derive(Default)]
@@ -49,6 +50,7 @@ pub struct EncodedChunk<'a> {
     has_several_files: bool,
     /// Encrypts rejected records, if the entity has private fields.
     key: Option<&'a Key>,
+    profilers: Option<Arc<Profilers>>,
     tables: BTreeMap<usize, (Arc<TableInfo>, Tally<Fingerprints>, Groups)>,
     quarantine: Groups,
     rejects: Rejects,
@@ -60,6 +62,7 @@ pub struct EncodedChunk<'a> {
 struct Groups {
     encoder: GroupEncoder,
     done: Vec<Group>,
+    profiler: Option<Arc<Profiler>>,
 }
 
 impl Groups {
@@ -69,18 +72,19 @@ impl Groups {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.done.extend(self.encoder.finish()?);
+        self.done.extend(self.encoder.finish_profiling(self.profiler.as_deref())?);
         Ok(())
     }
 }
 
 impl<'a> EncodedChunk<'a> {
-    pub fn new(has_several_files: bool, key: Option<&'a Key>) -> Self {
+    pub fn new(has_several_files: bool, key: Option<&'a Key>, profilers: Option<Arc<Profilers>>) -> Self {
         Self {
             file: 0,
             provenance: Provenance::default(),
             has_several_files,
             key,
+            profilers,
             tables: BTreeMap::new(),
             quarantine: Groups::default(),
             rejects: Rejects::default(),
@@ -109,10 +113,10 @@ impl<'a> EncodedChunk<'a> {
         // Children first, while their parents' counts are those before this piece.
         for part in piece.tables.into_iter().rev() {
             let first_parent = part.table.parent.as_ref().map_or(0, |parent| self.rows_of(parent.id));
-            let (_, tally, groups) = self
-                .tables
-                .entry(part.table.id)
-                .or_insert_with(|| (part.table.clone(), Tally::default(), Groups::default()));
+            let (_, tally, groups) = self.tables.entry(part.table.id).or_insert_with(|| {
+                let profiler = self.profilers.as_ref().map(|all| all.of(part.table.id));
+                (part.table.clone(), Tally::default(), Groups { profiler, ..Groups::default() })
+            });
             tally.rows += part.batch.num_rows();
             tally.prints.extend(&part.fingerprints, first_parent);
             let rows = self.provenance.with_checksums(part.batch, &part.fingerprints.hashes)?;
@@ -150,13 +154,14 @@ pub struct EncodedBatch<'a> {
     pub rejects: Rejects,
     pub lines: Vec<LineRun>,
     pub changed: ChangedRows,
+    pub profilers: Option<Arc<Profilers>>,
     /// Each delivered file gets files of its own, so that bronze can stand in for it.
     keeps_files_apart: bool,
     last_file: usize,
 }
 
 impl<'a> EncodedBatch<'a> {
-    pub fn new(attempt: &'a Attempt, zone: Zone, keeps_files_apart: bool) -> Self {
+    pub fn new(attempt: &'a Attempt, zone: Zone, keeps_files_apart: bool, profilers: Option<Arc<Profilers>>) -> Self {
         let quarantine = Appender::new(attempt, Zone::Quarantine, &attempt.home.entity);
         Self {
             attempt,
@@ -167,6 +172,7 @@ impl<'a> EncodedBatch<'a> {
             lines: Vec::new(),
             changed: ChangedRows::default(),
             keeps_files_apart,
+            profilers,
             last_file: 0,
         }
     }

@@ -9,13 +9,14 @@ mod erase;
 mod extract;
 mod files;
 mod pass;
+mod quality;
 mod replay;
 mod request;
 mod state;
 mod tables;
 
 use chrono::{DateTime, Utc};
-use headwater_engine::Expression;
+use headwater_engine::{Expression, Memory};
 use headwater_formats::{Layout, Settled};
 use headwater_lake::{
     Attempt, Home, Key, Lake, Ledger, Table,
@@ -32,6 +33,7 @@ use self::{
     bronze::{Checksums, Provenance},
     encoded::EncodedBatch,
     pass::{Pass, Receipt},
+    quality::Candidate,
     tables::Tables,
 };
 pub use self::{
@@ -56,6 +58,8 @@ pub struct Loader<'a> {
     observer: &'a dyn Observer,
     recipe: Recipe,
     writes_archive: bool,
+    /// For checks.
+    memory: Memory,
 }
 
 impl<'a> Loader<'a> {
@@ -68,7 +72,11 @@ impl<'a> Loader<'a> {
     ) -> Result<Self> {
         let key = encrypts(&entity.settings).then(|| Key::load(&project.variables, lake)).transpose()?;
         let recipe = recipe(entity, project, key.as_ref())?;
-        Ok(Self { project, entity, lake, home, key, observer, recipe, writes_archive: true })
+        Ok(Self { project, entity, lake, home, key, observer, recipe, writes_archive: true, memory: Memory::default() })
+    }
+
+    pub fn within(self, memory: Memory) -> Self {
+        Self { memory, ..self }
     }
 
     pub fn without_archive(self) -> Self {
@@ -249,7 +257,12 @@ impl<'a> Loader<'a> {
         } else {
             Vec::new()
         };
-        let changes = Tables { loader: self, request, attempt, ledger, shapes: &shapes }.change(encoded)?;
+        let (profilers, rows) =
+            (encoded.profilers.clone(), Vec::from_iter((0..shapes.len()).map(|table| encoded.rows_of(table))));
+        let mut changes = Tables { loader: self, request, attempt, ledger, shapes: &shapes }.change(encoded)?;
+        let (profilers, schema_changes) = (profilers.as_deref(), &settled.changes);
+        Candidate { loader: self, request, ledger, shapes: &shapes, rows: &rows, profilers, schema_changes }
+            .assess(&mut changes, report)?;
         report.warn(settled.notices.into_iter().chain(changes.warnings));
         report.schema_changes.extend(settled.changes);
         let (tables, commits) = changes.commits.into_iter().unzip();

@@ -4,7 +4,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -27,6 +27,7 @@ use super::{
     database::DatabaseChunks,
     encoded::{EncodedBatch, EncodedChunk},
     files::FileChunks,
+    quality::Profilers,
 };
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=8 << 20;
@@ -90,10 +91,12 @@ impl<'p> Pass<'p> {
         let is_small = !request.reads_database() && total < PARALLEL_BYTES;
         let workers = if is_small || rows_left.is_some() { 1 } else { threads() };
         let keeps_files_apart = !loader.keeps_archive() || request.extent == Extent::Delta;
+        let profilers = (loader.entity.settings.profile != Some(false)).then(Arc::<Profilers>::default);
         let batch = EncodedBatch::new(
             attempt,
             if request.makes_delta() { Zone::Landing } else { Zone::Bronze },
             keeps_files_apart,
+            profilers.clone(),
         );
         // Small files share a row group, since one for each would make a slow table.
         let small_size = |file: usize| {
@@ -131,7 +134,8 @@ impl<'p> Pass<'p> {
         };
         let work = || {
             while let Some((position, next)) = take() {
-                let encoded = next.and_then(|run| self.encode(run, rows_left.as_ref(), stored.get()));
+                let encoded =
+                    next.and_then(|run| self.encode(run, rows_left.as_ref(), stored.get(), profilers.clone()));
                 stopped.fetch_or(
                     encoded.is_err() || rows_left.as_ref().is_some_and(|rows| rows.load(Relaxed) == 0),
                     Relaxed,
@@ -181,9 +185,11 @@ impl<'p> Pass<'p> {
         run: Vec<(usize, Chunk)>,
         rows_left: Option<&AtomicUsize>,
         stored: Option<&StoredHashes>,
+        profilers: Option<Arc<Profilers>>,
     ) -> Result<EncodedChunk<'p>> {
         let (request, loader) = (self.request, self.loader);
-        let mut encoded = EncodedChunk::new(run.len() > 1, loader.key.as_ref().filter(|_| loader.encrypts()));
+        let mut encoded =
+            EncodedChunk::new(run.len() > 1, loader.key.as_ref().filter(|_| loader.encrypts()), profilers);
         for (file, chunk) in run {
             encoded.start_file(file, loader.provenance(request, file, self.ledger));
             self.decode(chunk, request.name_of(file), &mut encoded, rows_left, stored)?;

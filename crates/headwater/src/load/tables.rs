@@ -35,6 +35,8 @@ pub struct Changes {
     /// The batch's rows in the entity's own bronze table.
     pub bronze: BronzeRows,
     pub spared: Option<Spared>,
+    /// The batch's rows in the entity's own table, if there are checks to run.
+    pub checked_rows: Option<RowSet>,
 }
 
 #[derive(Default)]
@@ -85,6 +87,13 @@ impl Tables<'_> {
         let mut scopes: Vec<Option<Scope>> = Vec::new();
         for (table, (shape, appended)) in self.shapes.iter().zip(files).enumerate() {
             let rows = RowSet { held: std::mem::take(&mut batch.changed).finish(), ..appended.rows()? };
+            if table == 0
+                && why_untouched.is_none()
+                && self.request.replay.is_none()
+                && !self.loader.entity.checks.is_empty()
+            {
+                changes.checked_rows = Some(appended.rows()?);
+            }
             let prints = &tallies[table].prints;
             let place = |row| self.place(table, row, &tallies, &batch.lines);
             let delivery = Delivery { shape, rows: &rows, prints, place: &place };

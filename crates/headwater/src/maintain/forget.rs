@@ -11,8 +11,9 @@ use crate::{
     EntityReport, Memory, Observer, Outcome, RebuildOptions, RunReport,
     intake::uploads::Uploads,
     load::{Delivered, Eraser, Erasure, Origin, Replay},
+    quality::record,
     rebuild::{Replayer, rebuild_dependents},
-    slots::{record_run, timed},
+    slots::timed,
 };
 
 /// `key` is `column=value` for each of some columns, or just the values of the entity's keys.
@@ -104,7 +105,7 @@ fn erase(
     replayer.batches.iter().try_for_each(|batch| archive::update_manifest(home, batch))?;
     report.warn(replay.warnings);
     (report.status, report.rows.deleted) = (Outcome::Erased, rows);
-    record_run(home, report)
+    record::entity(project, entity, home, "forget", report)
 }
 
 fn count(eraser: &Eraser, table: &headwater_lake::Table) -> Result<u64> {

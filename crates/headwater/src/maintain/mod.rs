@@ -86,6 +86,11 @@ pub fn maintain(project: &Project, options: &MaintainOptions, observer: &dyn Obs
         report.errors.extend(outcome.err());
         report
     };
+    let cutoff =
+        options.retention.or(project.retention).and_then(|Retention(time)| Utc::now().checked_sub_signed(time));
+    cutoff
+        .filter(|_| !options.verify && options.only.is_empty())
+        .map_or(Ok(()), |time| headwater_quality::Journal::of(&lake).expire(time))?;
     Ok(homes.iter().map(work).collect())
 }
 

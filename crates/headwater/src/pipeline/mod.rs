@@ -27,18 +27,20 @@ mod report;
 pub(crate) mod resource;
 mod sink;
 mod source;
+mod trace;
 
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
-use headwater_engine::{Catalog, CheckResult, Checks, Memory, Planner, check_pipeline, is_out_of_memory};
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use headwater_engine::{Catalog, CheckResult, Checks, Memory, Planner, check_pipeline, is_out_of_memory, judge};
 use headwater_lake::Lake;
 pub use headwater_spec::{Check, Contract, ContractColumn, Rule, Severity, Tolerance, pipeline::*};
 use headwater_spec::{Error, ErrorKind, Project, Result};
 
 pub use self::report::{CheckResults, Metadata, PipelineReport, Status, StepReport, Timing};
+pub(crate) use self::trace::origins;
 use self::{sink::Writer, source::Sources};
-use crate::{Observer, graph::guarded};
+use crate::{Observer, graph::guarded, quality::record};
 
 /// Each attempt has learnt more about the sources' types than the last.
 const MAX_ATTEMPTS: usize = 100;
@@ -85,31 +87,58 @@ pub trait Run {
 
 impl Run for Pipeline {
     fn run_with(&self, options: &PipelineOptions) -> PipelineReport {
-        Runner::run(self, options, None)
+        let mut report = Runner::run(self, options, None);
+        if let Some(project) = options.project.filter(|_| !options.dry_run && report.status != Status::Skipped) {
+            let recorded =
+                Lake::open(project).and_then(|lake| record::pipeline(Catalog { project, lake: &lake }, self, &report));
+            report.warnings.extend(recorded.err());
+        }
+        report
     }
 
     fn collect(&self, options: &PipelineOptions) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
-        Runner::run(self, &PipelineOptions { dry_run: true, ..*options }, Some(&mut batches)).into_result()?;
-        Ok(batches)
+        consume(self, options, &mut batches).into_result().map(|_| batches)
     }
+}
+
+/// Takes a pipeline's rows in place of its sink.
+pub(crate) trait Consumer {
+    /// It is called again if the rows have to be made again.
+    fn start(&mut self, schema: &SchemaRef);
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<()>;
+}
+
+impl Consumer for Vec<RecordBatch> {
+    fn start(&mut self, _: &SchemaRef) {
+        self.clear();
+    }
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.push(batch.clone());
+        Ok(())
+    }
+}
+
+pub(crate) fn consume(pipeline: &Pipeline, options: &PipelineOptions, consumer: &mut dyn Consumer) -> PipelineReport {
+    Runner::run(pipeline, &PipelineOptions { dry_run: true, ..*options }, Some(consumer))
 }
 
 struct Runner<'a> {
     pipeline: &'a Pipeline,
     options: &'a PipelineOptions<'a>,
     report: PipelineReport,
-    collected: Option<&'a mut Vec<RecordBatch>>,
+    consumer: Option<&'a mut dyn Consumer>,
 }
 
 impl<'a> Runner<'a> {
     fn run(
         pipeline: &'a Pipeline,
         options: &'a PipelineOptions,
-        collected: Option<&'a mut Vec<RecordBatch>>,
+        consumer: Option<&'a mut dyn Consumer>,
     ) -> PipelineReport {
-        let mut runner =
-            Self { pipeline, options, report: PipelineReport::start(pipeline, options.dry_run), collected };
+        let mut runner = Self { pipeline, options, report: PipelineReport::start(pipeline, options.dry_run), consumer };
         let outcome = guarded(|| runner.run_until_types_hold());
         options.observer.finished(&pipeline.name);
         runner.report.end(outcome, &pipeline.origin)
@@ -186,21 +215,24 @@ impl<'a> Runner<'a> {
                 .extend(planner.warnings.drain(..).map(|warning| pipeline.origin.locate(&path, warning)));
         }
         let started = Instant::now();
+        let origins = planner.origins(&frame);
         let mut rows = planner.run(frame).map_err(|error| pipeline.origin.locate(&["transforms"], error))?;
-        let mut checks = Checks::new(&pipeline.checks, &rows.schema(), &mut planner)?;
-        let mut writer = Writer::open(pipeline, options, &rows.schema(), &mut planner)
+        let schema = trace::describe(pipeline, catalog, origins, rows.schema(), &mut self.report)?;
+        let mut checks =
+            Checks::new(&pipeline.checks, &schema, &mut planner, trace::circumstances(pipeline, catalog, memory)?)?;
+        let mut writer = Writer::open(pipeline, options, &schema, &mut planner)
             .map_err(|error| pipeline.origin.locate(&["sink"], error))?;
         if writer.is_done {
             (self.report.status, self.report.reason) = (Status::Skipped, Some("this slot's rows are there".to_owned()));
             return Ok(true);
         }
-        self.collected.iter_mut().for_each(|batches| batches.clear());
+        self.consumer.iter_mut().for_each(|consumer| consumer.start(&schema));
         rows.try_for_each(|batch| {
             let batch = batch?;
-            checks.add(&batch);
+            checks.add(&batch)?;
             self.report.rows_processed += batch.num_rows() as u64;
             options.observer.rows(&pipeline.name, self.report.rows_processed);
-            self.collected.iter_mut().for_each(|batches| batches.push(batch.clone()));
+            self.consumer.iter_mut().try_for_each(|consumer| consumer.add(&batch))?;
             writer.write(batch)
         })?;
         drop(rows);
@@ -218,17 +250,9 @@ impl<'a> Runner<'a> {
     }
 
     fn judge(&mut self, results: Vec<CheckResult>) -> Result<()> {
-        let ignores = self.options.ignores_failed_checks;
-        let failed = results.iter().filter(|result| !result.passed);
-        let (fatal, tolerated): (Vec<_>, Vec<_>) = failed.partition(|result| result.stops_the_write() && !ignores);
-        let describe = |result: &CheckResult| format!("the {} check failed: {}", result.kind, result.message);
-        self.report.warnings.extend(tolerated.into_iter().map(|result| Error::data(describe(result))));
-        let failures: Vec<String> = fatal.into_iter().map(describe).collect();
+        let (warnings, verdict) = judge(&results, self.options.ignores_failed_checks);
+        self.report.warnings.extend(warnings);
         self.report.check_results = Some(CheckResults::new(results));
-        match failures.is_empty() {
-            true => Ok(()),
-            false => Err(Error::data(failures.join("\n  "))
-                .remedy("nothing was written. Correct the data, or give the check a `tolerance` or `severity: warn`")),
-        }
+        verdict
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
-use headwater_engine::CheckResult;
+use headwater_engine::{CheckResult, Origins};
+use headwater_quality::batches::StoredColumn;
 use headwater_spec::{
     Error, Result,
     pipeline::{Engine, Origin, Pipeline},
@@ -52,6 +53,11 @@ pub struct PipelineReport {
     /// Reads and transforms only plan, so the time of the work is in `write_sink`.
     pub step_results: Vec<StepReport>,
     pub check_results: Option<CheckResults>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signals: Vec<CheckResult>,
+    /// Each with what it is made from.
+    #[serde(skip)]
+    pub(crate) columns: Vec<(StoredColumn, Origins)>,
     /// The first of `errors`, as one text.
     pub error: Option<String>,
     pub metadata: Metadata,
@@ -133,6 +139,8 @@ impl PipelineReport {
             steps_failed: 0,
             step_results: Vec::new(),
             check_results: None,
+            signals: Vec::new(),
+            columns: Vec::new(),
             error: None,
             metadata: Metadata { engine: Engine::BUILT_IN.to_string(), requested_engine, dry_run, run_id },
             reason: None,

@@ -11,7 +11,7 @@ use headwater_store as store;
 use super::{RebuildOptions, rebuild_models};
 use crate::{
     Observer, Outcome, RunReport,
-    order::{self, Item},
+    order::{self, Flow, Item},
     pipeline::{PipelineOptions, Run, resource::Resource},
 };
 

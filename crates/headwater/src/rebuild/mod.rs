@@ -4,9 +4,9 @@ mod dependents;
 mod replayer;
 
 use chrono::{DateTime, Utc};
-use headwater_engine::Memory;
-use headwater_lake::{Lake, Ledger, archive, manifest::Batch};
-use headwater_spec::{Entity, Error, Model, Project, Result, names};
+use headwater_engine::{Catalog, Circumstances, Memory};
+use headwater_lake::{Home, Lake, Ledger, Zone, archive, manifest::Batch};
+use headwater_spec::{Check, Entity, Error, Model, Project, Result, Rule, names};
 use headwater_warehouse::BuildOptions;
 
 pub(crate) use self::{dependents::rebuild_dependents, replayer::Replayer};
@@ -14,9 +14,10 @@ use crate::{
     EntityReport, ModelReport, Observer, RunReport,
     intake::uploads::Uploads,
     load::Replay,
-    models::{count_relationships, run_model},
+    models::{conclude_models, run_model},
     order::Item,
-    slots::{record_run, timed},
+    quality::{check_table, record},
+    slots::timed,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -62,7 +63,7 @@ fn rebuild_models<'a>(
 ) -> Vec<ModelReport> {
     let build = BuildOptions { memory: options.memory, rebuilds: true, purges: options.purge };
     let mut reports: Vec<_> = models.map(|model| run_model(project, model, lake, &build, observer)).collect();
-    count_relationships(project, lake, &mut reports);
+    conclude_models(project, lake, "rebuild", &mut reports);
     reports
 }
 
@@ -85,14 +86,33 @@ fn rebuild_entity(
             key.register(lake)?;
             replayer.copies.iter().try_for_each(|copy| archive::seal(lake, copy, key))?;
         }
-        if let Err(error) = replayer.run(options, report) {
+        let catalog = Catalog { project, lake };
+        if let Err(error) = replayer.run(options, report).and_then(|()| gate(catalog, entity, &home, options, report)) {
             *report = EntityReport::new(&entity.name);
             return home.discard_leftovers(&ledger).and(Err(error));
         }
         key.iter().try_for_each(|key| key.register(lake))?;
         home.adopt_draft(options.purge, &[])?;
-        record_run(&home, report)
+        record::entity(project, entity, &home, "rebuild", report)
     })
+}
+
+/// The checks of rows hold for the rebuilt table too. Nothing stands in the way of a purge.
+fn gate(
+    catalog: Catalog,
+    entity: &Entity,
+    home: &Home,
+    options: &RebuildOptions,
+    report: &mut EntityReport,
+) -> Result<()> {
+    let applies = |check: &&Check| !options.purge && !matches!(check.rule, Rule::Freshness { .. } | Rule::Volume {});
+    let checks: Vec<Check> = entity.checks.iter().filter(applies).cloned().collect();
+    let table = home.draft().lake.table(Zone::Silver, &home.entity)?;
+    let circumstances = Circumstances {
+        table: Some((Zone::Silver, home.entity.clone())),
+        ..Circumstances::new(Some(catalog), options.memory)
+    };
+    report.add_checks(check_table(Item::Entity(entity), &checks, &table, &|_| false, &circumstances)?)
 }
 
 fn holds_data(batch: &Batch) -> bool {

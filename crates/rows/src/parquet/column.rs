@@ -26,6 +26,7 @@ use parquet::{
 };
 
 use super::{dictionary::Dictionary, packing, values::Values};
+use crate::profile::Profiler;
 
 const PAGE_ROWS: usize = 64 << 10;
 const PAGE_BYTES: usize = 1 << 20;
@@ -53,6 +54,15 @@ impl Chunk {
 
     /// The arrays, of which there is at least one, must all have the same type.
     pub fn encode(name: &str, arrays: &[ArrayRef]) -> Result<Self> {
+        Self::encode_profiling(name, arrays, None)
+    }
+
+    pub(crate) fn values(field: &Field, arrays: &[ArrayRef]) -> Result<Values> {
+        let (_, column) = describe(field.name(), field.data_type()).context("profile a column")?;
+        Ok(Values::gather(arrays, field.data_type(), &column))
+    }
+
+    pub(super) fn encode_profiling(name: &str, arrays: &[ArrayRef], profiler: Option<&Profiler>) -> Result<Self> {
         let encode = || {
             let (field, column) = describe(name, arrays[0].data_type())?;
             let values = Values::gather(arrays, field.data_type(), &column);
@@ -64,7 +74,10 @@ impl Chunk {
                 }
             }
             let rows = Rows { count: validity.len(), nulls: validity.finish() };
-            rows.encode(&values)?.into_chunk(field, column)
+            let observe = |dictionary: Option<&Dictionary>| {
+                profiler.iter().for_each(|own| own.observe(name, &values, dictionary))
+            };
+            rows.encode(&values, &observe)?.into_chunk(field, column)
         };
         encode().context("encode Parquet")
     }
@@ -97,7 +110,8 @@ struct Rows {
 }
 
 impl Rows {
-    fn encode(&self, values: &Values) -> parquet::errors::Result<Pages> {
+    /// `observe` is called once, with the dictionary if one was made.
+    fn encode(&self, values: &Values, observe: &dyn Fn(Option<&Dictionary>)) -> parquet::errors::Result<Pages> {
         let nulls = (self.count - values.len()) as u64;
         let of_all = || values.statistics(0..values.len(), nulls);
         let plain = || {
@@ -113,10 +127,15 @@ impl Rows {
         // Some readers cannot skip a page of differences that has no values.
         let has_empty_page = || self.pages(values).any(|(_, range)| range.is_empty());
         let deltas = match values {
-            Values::Integers { .. } if has_empty_page() => return plain(),
+            Values::Integers { .. } if has_empty_page() => {
+                observe(None);
+                return plain();
+            }
             Values::Integers { .. } => differences(Encoding::DELTA_BINARY_PACKED, false)?,
             _ => {
-                return match values.dictionary() {
+                let dictionary = values.dictionary();
+                observe(dictionary.as_ref());
+                return match dictionary {
                     Some(dictionary) => self.encode_entries(values, &dictionary),
                     // With no lengths between them, texts are smaller, and faster to pack and to skip.
                     None if matches!(values, Values::Bytes { .. }) && !has_empty_page() => {
@@ -127,11 +146,9 @@ impl Rows {
             }
         };
         let is_wide = deltas.bytes() * 8 > values.len() * WIDE_DELTA_BITS + self.count;
-        let entries = is_wide
-            .then(|| values.dictionary())
-            .flatten()
-            .map(|dictionary| self.encode_entries(values, &dictionary))
-            .transpose()?;
+        let dictionary = is_wide.then(|| values.dictionary()).flatten();
+        observe(dictionary.as_ref());
+        let entries = dictionary.map(|dictionary| self.encode_entries(values, &dictionary)).transpose()?;
         Ok(entries.filter(|entries| entries.bytes() < deltas.bytes()).unwrap_or(deltas))
     }
 

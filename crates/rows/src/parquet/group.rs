@@ -3,7 +3,10 @@ use headwater_spec::{Context, Result};
 use indexmap::IndexMap;
 
 use super::Chunk;
+use crate::profile::Profiler;
 
+/// Bronze's own columns.
+const UNPROFILED: [&str; 2] = ["__sdp_file_name", "__checksum"];
 const GROUP_ROWS: usize = 256 << 10;
 const GROUP_BYTES: usize = 16 << 20;
 
@@ -48,11 +51,15 @@ impl GroupEncoder {
 
     /// Encodes the rows so far, if there are any, and starts afresh.
     pub fn finish(&mut self) -> Result<Option<Group>> {
+        self.finish_profiling(None)
+    }
+
+    pub fn finish_profiling(&mut self, profiler: Option<&Profiler>) -> Result<Option<Group>> {
         let Self { rows, columns, .. } = std::mem::take(self);
         let chunks = columns.into_iter().map(|(name, (mut arrays, filled))| {
             let padding = (filled < rows).then(|| new_null_array(arrays[0].data_type(), rows - filled));
             arrays.extend(padding);
-            Chunk::encode(&name, &arrays)
+            Chunk::encode_profiling(&name, &arrays, profiler.filter(|_| !UNPROFILED.contains(&name.as_str())))
         });
         Ok(Some(Group { rows, chunks: chunks.collect::<Result<_>>()? }).filter(|_| rows > 0))
     }

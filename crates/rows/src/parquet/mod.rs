@@ -11,6 +11,7 @@ mod stats;
 mod values;
 mod write;
 
+pub(crate) use self::{dictionary::Dictionary, values::Values};
 pub use column::Chunk;
 pub use group::{Group, GroupEncoder};
 pub use read::{DataFile, GroupPlace, HeldRows, RowSet};

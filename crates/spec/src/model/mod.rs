@@ -25,6 +25,9 @@ pub struct Model {
     /// An attribute takes the first value that is not null, in this order unless it has `prefer`.
     #[schemars(length(min = 1))]
     pub mappings: Vec<Mapping>,
+    /// They are run on its table in core, which a run that fails one leaves as it was.
+    #[serde(default)]
+    pub checks: Vec<crate::Check>,
     #[serde(skip)]
     pub origin: Origin,
 }

@@ -46,7 +46,11 @@ fn table_fields(own: &[FieldRef]) -> Vec<FieldRef> {
         let name = names::unique(&names::clean(field.name()), |name| {
             fields.iter().any(|taken| names::fold(taken.name()) == name)
         });
-        fields.push(Field::new(name, arrow_type(data_type_of(field.data_type())), true).into());
+        fields.push(
+            Field::new(name, arrow_type(data_type_of(field.data_type())), true)
+                .with_metadata(field.metadata().clone())
+                .into(),
+        );
     }
     fields
 }

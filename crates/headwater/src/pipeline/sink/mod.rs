@@ -13,7 +13,7 @@ use arrow::{
     datatypes::{DataType, Field, FieldRef, SchemaRef},
 };
 use headwater_connectors::database::Load;
-use headwater_engine::{Checks, Planner};
+use headwater_engine::{Checks, Circumstances, Planner};
 use headwater_formats::{Lines, packing_of};
 use headwater_lake::{Lake, Zone};
 use headwater_rows::{
@@ -55,7 +55,7 @@ pub struct Writer {
     /// A column that has held no value is text.
     fields: Vec<FieldRef>,
     /// An upsert cannot choose between two rows of one key.
-    key_check: Option<Checks>,
+    key_check: Option<Checks<'static>>,
     /// An earlier run has appended the rows of this slot.
     pub is_done: bool,
 }
@@ -104,8 +104,14 @@ impl Writer {
         }
         let key_names = if mode == Mode::Upsert { sink.upsert_keys() } else { &[] };
         let keys = positions(key_names, &fields, "upsert_keys")?;
-        let key_check = (!keys.is_empty())
-            .then(|| Checks::new(&[Rule::Unique { columns: key_names.to_vec() }.into()], schema, planner));
+        let key_check = (!keys.is_empty()).then(|| {
+            Checks::new(
+                &[Rule::Unique { columns: key_names.to_vec() }.into()],
+                schema,
+                planner,
+                Circumstances::new(None, options.memory),
+            )
+        });
         let partition_by = if let Sink::File(file) = sink {
             positions(&file.partition_by, &fields, "partition_by")?
         } else {
@@ -159,7 +165,7 @@ impl Writer {
     }
 
     pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        self.key_check.iter_mut().for_each(|check| check.add(&batch));
+        self.key_check.iter_mut().try_for_each(|check| check.add(&batch))?;
         let Some(output) = &mut self.output else { return Ok(()) };
         output.write(arrange(&batch, &Vec::from_iter(0..self.fields.len()), &self.fields)?)
     }
