@@ -15,11 +15,12 @@ from bench.data import Inputs
 from bench.databases import holding
 from bench.jobs import JOBS, MASKED, Job
 from bench.models import MODEL_JOBS, ModelJob, run_model_job
+from bench.quality import QUALITY_JOBS, QualityJob, run_quality_job
 from bench.sources import SOURCE_JOBS, SourceJob, run_source_job
 from bench.timing import Times, timed
 from bench.transforms import TRANSFORM_JOBS, TransformJob, run_transform_job
 
-EVERY_JOB: list[Job | SourceJob | TransformJob | ModelJob] = [*JOBS, *SOURCE_JOBS, *TRANSFORM_JOBS, *MODEL_JOBS]
+EVERY_JOB: list[Job | SourceJob | TransformJob | ModelJob | QualityJob] = [*JOBS, *SOURCE_JOBS, *TRANSFORM_JOBS, *MODEL_JOBS, *QUALITY_JOBS]
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
 
 
@@ -128,6 +129,8 @@ def main() -> None:
                         result = run_transform_job(job, *setting)
                     case ModelJob():
                         result = run_model_job(job, *setting)
+                    case QualityJob():
+                        result = run_quality_job(job, *setting)
                 print(table_row(job.name, job.target, *result), flush=True)
 
 

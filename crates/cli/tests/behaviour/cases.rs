@@ -165,6 +165,7 @@ scripts!(
     sql,
     types,
     upkeep,
+    quality,
     workflows,
     xml
 );
