@@ -20,7 +20,13 @@ from bench.sources import SOURCE_JOBS, SourceJob, run_source_job
 from bench.timing import Times, timed
 from bench.transforms import TRANSFORM_JOBS, TransformJob, run_transform_job
 
-EVERY_JOB: list[Job | SourceJob | TransformJob | ModelJob | QualityJob] = [*JOBS, *SOURCE_JOBS, *TRANSFORM_JOBS, *MODEL_JOBS, *QUALITY_JOBS]
+EVERY_JOB: list[Job | SourceJob | TransformJob | ModelJob | QualityJob] = [
+    *JOBS,
+    *SOURCE_JOBS,
+    *TRANSFORM_JOBS,
+    *MODEL_JOBS,
+    *QUALITY_JOBS,
+]
 SLOTS = ("2026-01-01T00:00:00+00:00", "2026-01-02T00:00:00+00:00")
 
 

@@ -20,7 +20,7 @@ class QualityJob:
 QUALITY_JOBS = [QualityJob("profile", 3), QualityJob("profile-csv", 3), QualityJob("checks", 0.7)]
 NUMBERS = ("orderkey", "partkey", "suppkey", "linenumber", "quantity", "extendedprice", "discount", "tax")
 OTHERS = ("returnflag", "linestatus", "shipdate", "commitdate", "receiptdate", "shipinstruct", "shipmode", "comment")
-CHECKS: list[dict[str, object]] = [
+CHECKS: list[object] = [
     *({"type": "range", "column": f"l_{name}", "min": 0} for name in NUMBERS),
     *({"type": "not_null", "column": f"l_{name}"} for name in ("orderkey", "commitdate", "shipinstruct", "comment")),
     {"type": "unique", "columns": ["l_orderkey", "l_linenumber"]},

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from deltalake import DeltaTable
 
+from bench.console import report
 from bench.data import Inputs
 from bench.timing import timed
 
@@ -128,8 +129,12 @@ def scale(binary: Path, scratch: Path, large: float) -> bool:
     return all(megabytes < 1500 and seconds <= 1.2 * large * small for (small, _), (seconds, megabytes) in pairs)
 
 
+def console(binary: Path, scratch: Path, _: float) -> bool:
+    return report(Inputs(scratch / "inputs", 1), scratch / "project", binary)
+
+
 def main() -> None:
-    checks = {check.__name__: check for check in (kills, batches, scale)}
+    checks = {check.__name__: check for check in (kills, batches, scale, console)}
     parser = argparse.ArgumentParser(prog="scripts/stress", description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)

@@ -52,3 +52,14 @@ use_servers() {
     command -v npm >/dev/null || need_packages nodejs npm
     command -v azurite-blob >/dev/null || npm install --silent --prefix "$cache/azurite" azurite@3.35.0
 }
+
+# The console's linter and type checker. Building needs neither.
+use_console_tools() {
+    export PATH="$cache/console/node_modules/.bin:$PATH"
+    local packages="@biomejs/biome@2.6.12 typescript@7.1.2"
+    [ "$(cat "$cache/console/installed.txt" 2>/dev/null)" = "$packages" ] && return
+    command -v npm >/dev/null || need_packages nodejs npm
+    # shellcheck disable=SC2086
+    npm install --silent --prefix "$cache/console" $packages
+    echo "$packages" >"$cache/console/installed.txt"
+}

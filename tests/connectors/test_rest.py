@@ -172,7 +172,9 @@ def test_numbers_keep_their_digits_and_lists_become_children(project, api):
 def test_graphql_and_cursors_that_are_lists(project, api):
     def answer(asked):
         rows = ROWS[asked.json.get("after", [-1])[0] + 1 :][:3]
-        return {"data": {"o": {"nodes": rows, "pageInfo": {"hasNextPage": rows[-1]["id"] < 6, "end": [rows[-1]["id"]]}}}}
+        return {
+            "data": {"o": {"nodes": rows, "pageInfo": {"hasNextPage": rows[-1]["id"] < 6, "end": [rows[-1]["id"]]}}}
+        }
 
     config = {"body": {"query": "q"}, "records": "data.o.nodes"}
     api(answer, **config)

@@ -51,6 +51,7 @@ impl Arguments {
             env: env.clone(),
             profile: profile.clone(),
             engine: *engine,
+            files: Default::default(),
         }
     }
 }
@@ -158,6 +159,10 @@ pub enum Command {
     },
     /// Joins small files, writes checkpoints, and removes what is past the retention
     Maintain(MaintainArguments),
+    /// Runs the schedules, and serves the HTTP API and the web console
+    Serve(ServeArguments),
+    #[command(hide = true)]
+    ServeQuery,
     /// Runs, checks, describes or translates a workflow file
     #[command(subcommand)]
     Workflow(WorkflowCommand),
@@ -242,6 +247,25 @@ pub struct MaintainArguments {
     /// Prints what would change, and changes nothing
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Args)]
+#[command(after_help = "HEADWATER_TOKEN and HEADWATER_READ_TOKEN set the tokens. Without them, new ones are printed.")]
+pub struct ServeArguments {
+    #[command(flatten)]
+    pub file: ProjectArgument,
+    /// The address and the port; 0 takes a free port
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4350")]
+    pub listen: String,
+    /// A name that browsers reach it by, besides localhost and IP addresses
+    #[arg(long, value_name = "NAME")]
+    pub host: Vec<String>,
+    /// The largest file that may be uploaded
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = size)]
+    pub max_upload: usize,
+    /// How long a query may take
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
+    pub query_seconds: u32,
 }
 
 #[derive(Args)]
@@ -378,21 +402,19 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
-fn memory(text: &str) -> Result<Memory, String> {
+fn size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.to_lowercase();
     let (prefix, base) =
         unit.strip_suffix("ib").map_or((unit.trim_end_matches('b'), 1000f64), |prefix| (prefix, 1024.0));
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    match number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| (number * base.powi(power as i32)) as usize)
-    {
-        Some(bytes @ Memory::SMALLEST..) => Ok(Memory::new(bytes)),
-        Some(_) => Err(format!("the least is {}MB", Memory::SMALLEST / 1_000_000)),
-        None => Err("write it like 512MB or 4GB".to_owned()),
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    bytes.map(|bytes| bytes as usize).ok_or("write it like 512MB or 4GB".to_owned())
+}
+
+fn memory(text: &str) -> Result<Memory, String> {
+    match size(text)? {
+        bytes @ Memory::SMALLEST.. => Ok(Memory::new(bytes)),
+        _ => Err(format!("the least is {}MB", Memory::SMALLEST / 1_000_000)),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{path::Path, process::ExitCode};
 
-use chrono::{DateTime, Utc};
 use headwater::{
     Error, FileKind, Invocation, Project, RunOptions, RunReport,
     pipeline::{Pipeline, PipelineOptions, PipelineReport, Run},
@@ -135,19 +134,13 @@ impl Definition {
     }
 }
 
-/// The first and the last time.
-type Period = (DateTime<Utc>, DateTime<Utc>);
-
 /// None unless the command is `backfill`.
-fn backfill(arguments: &Arguments, project: &Project) -> Result<Option<Period>, Error> {
+fn backfill(arguments: &Arguments, project: &Project) -> Result<Option<headwater::Period>, Error> {
     let Command::Backfill { from, to, run } = &arguments.command else { return Ok(None) };
-    let whole_day = |text: &String| if text.contains(':') { text.clone() } else { format!("{text} 23:59:59") };
-    let to = to.as_ref().map(|text| headwater::parse_time(&whole_day(text), project.timezone)).transpose()?;
-    match (headwater::parse_time(from, project.timezone)?, to.unwrap_or_else(Utc::now)) {
-        _ if run.at.is_some() || run.due => Err(Error::definition("--at and --due do not apply to a backfill")),
-        (from, to) if from > to => Err(Error::definition("--from is after --to")),
-        period => Ok(Some(period)),
+    if run.at.is_some() || run.due {
+        return Err(Error::definition("--at and --due do not apply to a backfill"));
     }
+    headwater::parse_period(from, to.as_deref(), project.timezone).map(Some)
 }
 
 /// Whose they are, the warnings, and the errors.

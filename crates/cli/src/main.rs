@@ -6,6 +6,7 @@ mod display;
 mod lineage;
 mod progress;
 mod quality;
+mod serve;
 mod signals;
 mod sql;
 mod upkeep;
@@ -230,9 +231,11 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
         Command::Lineage(given) => lineage::lineage(&open(given.project.file.as_deref())?, given, arguments)?,
         Command::History { name, project } => {
             let project = open(project.file.as_deref())?;
-            let entries = headwater::history(&project, name)?;
+            let entries = headwater::history(&project, name, u64::MAX)?;
             show(json!({"name": name, "batches": entries}), display::history(&entries, &project));
         }
+        Command::Serve(given) => serve::serve(given, arguments)?,
+        Command::ServeQuery => headwater_server::answer_query(),
         Command::Schema { kind, output, indent } => {
             let schema = headwater::json_schema(match kind {
                 SchemaKind::Project => FileKind::Project,

@@ -6,6 +6,7 @@ use headwater_connectors::{
     database::{self, TableDescription},
     files,
 };
+use headwater_spec::edit::scalar;
 use headwater_spec::{Error, Family, Project, ReadOptions, Result, Source, SourceKind, names};
 use serde::Serialize;
 
@@ -117,18 +118,6 @@ fn folders(project: &Project, source: &Source) -> Result<Vec<DiscoveredEntity>> 
     }
     found.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(found)
-}
-
-/// A YAML scalar that reads back as exactly `text`, and not as a variable.
-pub fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(char::is_alphabetic)
-        && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
-    let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());
-    if is_plain && !is_keyword {
-        text.to_owned()
-    } else {
-        serde_json::Value::from(text.replace("${", "$${")).to_string()
-    }
 }
 
 impl Discovered {

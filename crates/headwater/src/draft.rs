@@ -6,7 +6,7 @@ use headwater_lake::{Lake, Zone};
 use headwater_spec::{DataType, Model, Project, Result, model::key_column, names};
 use serde::Serialize;
 
-use crate::discover::scalar;
+use crate::yaml_scalar as scalar;
 
 #[derive(Debug, Serialize)]
 pub struct DraftModel {

@@ -12,8 +12,10 @@
 //!
 //! [`pipeline`] builds and runs pipelines without YAML.
 
+pub mod browse;
 mod discover;
 mod draft;
+pub mod edit;
 mod files;
 mod graph;
 mod init;
@@ -30,21 +32,23 @@ mod restore;
 mod run;
 mod slots;
 mod status;
+mod webhook;
 pub mod workflow;
 
-pub use discover::{Discovered, DiscoveredEntity, discover, scalar as yaml_scalar};
+pub use discover::{Discovered, DiscoveredEntity, discover};
 pub use draft::{DraftAttribute, DraftModel, draft_model};
 pub use files::{open, open_pipeline, open_workflow, project_of};
-pub use headwater_engine::{CheckResult, Format, Memory, Rows, Verdict, spell_duration, write_rows};
+pub use headwater_engine::{CheckResult, Format, Grid, Memory, Rows, Verdict, spell_duration, write_rows};
 pub use headwater_lake::manifest::Counts;
-pub use headwater_quality::{Health, Kind, RunRecord, Subject, junit, lineage};
+pub use headwater_quality::{Health, Item, Kind, RunRecord, Subject, junit, lineage, project_score};
 pub use headwater_rows::profile::{ColumnProfile, TableProfile};
 pub use headwater_spec::{
-    Error, ErrorKind, FileKind, Invocation, Problems, Project, Result, Retention, Surroundings, json_schema, parse_time,
+    Entity, Error, ErrorKind, FileKind, Invocation, Period, Problems, Project, Result, Retention, SourceKind,
+    Surroundings, Variables, edit::scalar as yaml_scalar, json_schema, parse_period, parse_time,
 };
 pub use headwater_store::{check_interrupt, interrupt};
 pub use init::{Initialised, init};
-pub use intake::uploads::{Uploaded, upload};
+pub use intake::uploads::{Uploaded, upload, upload_from};
 pub use maintain::{MaintainOptions, Maintained, forget, maintain};
 pub use models::{ModelReport, check_mappings};
 pub use quality::{
@@ -53,7 +57,7 @@ pub use quality::{
 pub use rebuild::{RebuildOptions, rebuild};
 pub use report::{EntityReport, Observer, Outcome, RunReport};
 pub use restore::restore;
-pub use run::{RunOptions, run};
+pub use run::{RunOptions, chosen, run, workers};
 pub use status::{EntityStatus, HistoryEntry, ModelStatus, Status, history, status};
 
 /// Runs a read-only query over the project's lake.

@@ -15,6 +15,7 @@ use crate::{
     pipeline::{PipelineOptions, PipelineReport, Run, Status, inputs},
     quality::telemetry,
     slots::{run_entity, timed},
+    webhook,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +27,7 @@ pub struct RunOptions {
     /// Runs only the entities with a schedule, each at its latest slot, and what reads the ones that loaded.
     pub due: bool,
     /// Runs each slot from the first time to the last that has not been loaded.
-    pub backfill: Option<(DateTime<Utc>, DateTime<Utc>)>,
+    pub backfill: Option<crate::Period>,
     /// Ignores watermarks once: reads everything, and deletes what has gone.
     pub full: bool,
     pub dry_run: bool,
@@ -45,12 +46,17 @@ enum Report {
 }
 
 /// For each item, whether `only` names it or is empty.
-pub(crate) fn chosen(items: &[Item], only: &[String]) -> Result<Vec<bool>> {
+pub fn chosen(items: &[Item], only: &[String]) -> Result<Vec<bool>> {
     if let Some(name) = only.iter().find(|name| !items.iter().any(|item| item.is_named(name))) {
         return Err(Error::definition(format!("the project has no entity, model or pipeline `{name}`"))
             .remedy(names::suggest(name, items.iter().map(|item| item.name()))));
     }
     Ok(items.iter().map(|item| only.is_empty() || only.iter().any(|name| item.is_named(name))).collect())
+}
+
+/// How many of its items run at once.
+pub fn workers(project: &Project) -> usize {
+    project.max_workers.unwrap_or(graph::default_workers())
 }
 
 /// Runs each entity, model and pipeline after what it reads. A failure is in its report, and skips only what depends on it.
@@ -63,7 +69,7 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
     let scratch = options.dry_run.then(|| Scratch::over(real.root())).transpose()?;
     let rehearsal = scratch.as_ref().map(|folder| Project { lake: folder.path().to_owned(), ..project.clone() });
     let project = rehearsal.as_ref().unwrap_or(project);
-    let workers = options.workers.or(project.max_workers).unwrap_or(graph::default_workers());
+    let workers = options.workers.unwrap_or(workers(project));
     let lake = Lake::open(project)?.within(options.memory.shared_by(workers.min(items.len())).pool_bytes());
     let catalog = Catalog { project, lake: &lake };
     let pipeline_options = PipelineOptions {
@@ -93,6 +99,7 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
         }
         Ok(report)
     };
+    let failing = webhook::failing(project, &lake, &items)?;
     let reports = graph::run(&subset(&tasks, &is_chosen), workers, |position, upstream| {
         let item = items[position];
         let why_not = match upstream.failed {
@@ -142,6 +149,7 @@ pub fn run(project: &Project, options: &RunOptions, observer: &dyn Observer) -> 
     conclude_models(project, &lake, "run", &mut report.models);
     if !options.dry_run {
         report.warnings = telemetry::send(project, &report);
+        report.warnings.extend(webhook::notify(project, &report, &failing).err());
     }
     Ok(report)
 }

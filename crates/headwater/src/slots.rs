@@ -78,18 +78,14 @@ fn load_slots(loader: &Loader, options: &RunOptions, real_lake: &Lake, report: &
     Ok(())
 }
 
-fn reads_periods(entity: &Entity) -> bool {
-    entity.config.has_window() || entity.config.has_dated_location()
-}
-
 /// An entity that reads one period at a time has them all, daily if it has no schedule. Any other would read the same
 /// rows in each, so it has only the last.
 fn slots_between(loader: &Loader, from: DateTime<Utc>, to: DateTime<Utc>) -> Vec<DateTime<Utc>> {
     let (entity, zone) = (loader.entity, loader.project.timezone);
-    let Some(schedule) = entity.schedule.as_ref().or(reads_periods(entity).then_some(&Schedule::DAILY)) else {
+    let Some(schedule) = entity.schedule.as_ref().or(entity.reads_periods().then_some(&Schedule::DAILY)) else {
         return Vec::new();
     };
-    let first = schedule.latest(if reads_periods(entity) { from } else { to }, zone).filter(|slot| *slot >= from);
+    let first = schedule.latest(if entity.reads_periods() { from } else { to }, zone).filter(|slot| *slot >= from);
     let slots = std::iter::successors(first.or_else(|| schedule.next(from, zone)), |slot| schedule.next(*slot, zone));
     slots.take_while(|slot| *slot <= to).collect()
 }
@@ -99,7 +95,12 @@ fn due_slots(loader: &Loader, ledger: &Ledger, time: DateTime<Utc>) -> Vec<DateT
     let (entity, zone) = (loader.entity, loader.project.timezone);
     let Some(schedule) = &entity.schedule else { return Vec::new() };
     let Some(latest) = schedule.latest(time, zone) else { return Vec::new() };
-    let last_finished = ledger.finished_slots.range(..latest).next_back().copied().filter(|_| reads_periods(entity));
+    let period = ledger.finished_slots.range(latest..).take_while(|slot| schedule.latest(**slot, zone) == Some(latest));
+    // A run by hand since then has read what this slot would.
+    if let Some(covering) = period.last().filter(|_| !entity.reads_periods()) {
+        return vec![*covering];
+    }
+    let last_finished = ledger.finished_slots.range(..latest).next_back().copied().filter(|_| entity.reads_periods());
     let missed = std::iter::successors(last_finished, |slot| schedule.next(*slot, zone))
         .skip(1)
         .take_while(|slot| *slot < latest);

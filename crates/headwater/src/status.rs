@@ -141,7 +141,7 @@ pub(crate) fn owner<'a>(project: &'a Project, table: &str) -> Result<&'a Entity>
 }
 
 /// Every run of a model, with what it did to one of its tables.
-fn model_history(project: &Project, model: &Model, name: &str) -> Result<Vec<HistoryEntry>> {
+fn model_history(project: &Project, model: &Model, name: &str, most: u64) -> Result<Vec<HistoryEntry>> {
     let home = Lake::open(project)?.home_in(Zone::Core, &model.name)?;
     let name = if name.contains('.') { name.to_lowercase() } else { format!("core.{}", name.to_lowercase()) };
     let entry = |number| {
@@ -163,13 +163,18 @@ fn model_history(project: &Project, model: &Model, name: &str) -> Result<Vec<His
             error: None,
         })
     };
-    (1..=home.ledger()?.batches).map(entry).collect()
+    latest(home.ledger()?.batches, most).map(entry).collect()
 }
 
-/// Every batch of an entity, of one of its child tables, or of a model's table, oldest first.
-pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
+fn latest(batches: u64, most: u64) -> std::ops::RangeInclusive<u64> {
+    batches.saturating_sub(most) + 1..=batches
+}
+
+/// The `most` latest batches of an entity, of one of its child tables, or of a model's table, oldest first. Rejected
+/// ones come on top of those.
+pub fn history(project: &Project, name: &str, most: u64) -> Result<Vec<HistoryEntry>> {
     if let Some(model) = project.model(name).filter(|_| project.entity(name).is_err()) {
-        return model_history(project, model, name);
+        return model_history(project, model, name, most);
     }
     let name = name.rsplit('.').next().unwrap_or(name);
     let entity = owner(project, name)?;
@@ -181,7 +186,7 @@ pub fn history(project: &Project, name: &str) -> Result<Vec<HistoryEntry>> {
             .remedy(headwater_spec::names::suggest(name, ledger.table_names(Zone::Silver))));
     }
     let mut entries = Vec::new();
-    for number in 1..=ledger.batches {
+    for number in latest(ledger.batches, most) {
         let batch = home.batch(number)?;
         let load = batch.load.as_ref();
         let counts = load.map(|load| &load.counts).or(batch.upkeep.as_ref().map(|upkeep| &upkeep.counts));

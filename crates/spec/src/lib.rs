@@ -3,9 +3,10 @@
 
 mod checker;
 mod checks;
-
 mod data_type;
+pub mod edit;
 mod error;
+mod files;
 pub mod graph;
 mod load;
 pub mod model;
@@ -29,7 +30,8 @@ mod yaml;
 pub use checks::{Age, Check, Contract, ContractColumn, Rule, Severity, Tolerance};
 pub use data_type::DataType;
 pub use error::{Context, Error, ErrorKind, Place, Result};
-pub use load::{Problems, find_project_file, json_schema, load};
+pub use files::{Files, find_project_file};
+pub use load::{Problems, json_schema, load};
 pub use model::Model;
 pub use project::{Entity, Glob, Project, Source, Zones};
 pub use read_options::{CellRange, Character, FileType, ReadOptions};
@@ -45,7 +47,7 @@ pub use source::{
 };
 pub use standalone::FileKind;
 pub use surroundings::{Invocation, SecretProvider, Secrets, Services, Surroundings};
-pub use time::{instant_of, parse_time};
+pub use time::{Period, instant_of, parse_period, parse_time};
 pub use tokens::{Times, WATERMARK};
 pub use variables::Variables;
 pub use workflow::Workflow;

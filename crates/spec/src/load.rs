@@ -1,30 +1,25 @@
 //! Reads a project file and its includes into a [`Project`].
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
 use crate::{
-    Check, Entity, Error, Family, FileKind, Invocation, Model, OnBadRow, Project, Result, Services, SilverType, Source,
-    SourceKind, Surroundings, Variables, Workflow,
+    Check, Entity, Error, Family, FileKind, Files, Invocation, Model, OnBadRow, Project, Result, Services, SilverType,
+    Source, SourceKind, Surroundings, Variables, Workflow,
     checker::Checker,
     names,
     pipeline::{Origin, Pipeline},
     project::{EntityEntry, Glob, ProjectFile, SourceEntry},
     rules,
     surroundings::CONTEXT_KEYS,
-    yaml::{self, Node, Value},
+    yaml::{Node, Value},
 };
 
-pub(crate) const PROJECT_FILES: [&str; 2] = ["headwater.yaml", "headwater.yml"];
 /// The lists that included files may add to.
 const LISTS: [&str; 4] = ["sources", "entities", "models", "pipelines"];
 /// These are checked one by one, against a schema that a project without any need not make.
 const CHECKED_APART: [&str; 2] = ["models", "pipelines"];
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Everything that is wrong with a project, in file order.
 pub type Problems = Vec<Error>;
@@ -53,53 +48,19 @@ pub fn json_schema(kind: FileKind) -> Json {
     }
 }
 
-fn in_folder(folder: &Path, names: &[&str]) -> Option<PathBuf> {
-    names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
-}
-
-/// The first file with one of these names in `folder` or above it.
-pub(crate) fn find_upwards(folder: &Path, names: &[&str]) -> Option<PathBuf> {
-    let above =
-        || Path::new(".").join(folder).canonicalize().ok()?.ancestors().find_map(|above| in_folder(above, names));
-    in_folder(folder, names).or_else(above)
-}
-
-/// `given`, or else the nearest `headwater.yaml` in the working folder or above it, or else in or above `near`.
-pub fn find_project_file(given: Option<&Path>, near: Option<&Path>) -> Result<PathBuf> {
-    let found = match given {
-        Some(folder) if folder.is_dir() => in_folder(folder, &PROJECT_FILES),
-        Some(file) => Some(file.to_owned()),
-        None => find_upwards(Path::new(""), &PROJECT_FILES).or_else(|| find_upwards(near?, &PROJECT_FILES)),
-    };
-    found.ok_or_else(|| {
-        Error::definition("no headwater.yaml was found")
-            .remedy("name the project file, or start one with `headwater init`")
-    })
-}
-
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let failed = |cause: &dyn std::fmt::Display| Error::definition(cause).in_file(path.display());
-    if fs::metadata(path).map_err(|cause| failed(&cause))?.len() > MAX_FILE_BYTES {
-        return Err(failed(&format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    let bytes = fs::read(path).map_err(|cause| failed(&cause))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(failed(&"the file is not UTF-8").remedy("save it as UTF-8")),
-    }
-}
-
 /// Loads and validates a project. It touches no source.
 pub fn load(path: &Path, invocation: &Invocation, services: Services) -> Result<Project, Problems> {
-    let root = path.parent().unwrap_or(Path::new("")).to_owned();
+    let mut files = invocation.files.starting_at(path);
+    let root = files.root().to_owned();
     let variables =
         Variables::new(invocation.variables.clone()).with_dot_env(&root).map_err(|problem| vec![problem])?;
-    let main = read_yaml(path).map_err(|problem| vec![problem])?;
+    let main = files.read(path).map_err(|problem| vec![problem])?;
     let surroundings = Surroundings::read(Some(&main), true, &root, variables, invocation, services)?;
     let mut loader = Loader {
         checker: Checker { variables: &surroundings.variables, problems: Vec::new() },
         schema: schema_of::<ProjectFile<(), ()>>(),
         surroundings: &surroundings,
+        files,
     };
     let project = loader.project(&main, path, root);
     let mut problems = loader.checker.problems;
@@ -107,10 +68,6 @@ pub fn load(path: &Path, invocation: &Invocation, services: Services) -> Result<
     let mut seen = std::collections::HashSet::new();
     problems.retain(|problem| seen.insert(problem.to_string()));
     project.filter(|_| problems.is_empty()).ok_or(problems)
-}
-
-pub(crate) fn read_yaml(path: &Path) -> Result<Node> {
-    yaml::parse(&read_text(path)?, &path.display().to_string())
 }
 
 /// A source or an entity, as written and as checked.
@@ -129,6 +86,7 @@ struct Loader<'a> {
     checker: Checker<'a>,
     schema: Json,
     surroundings: &'a Surroundings,
+    files: Files,
 }
 
 impl Loader<'_> {
@@ -139,7 +97,7 @@ impl Loader<'_> {
             "the project file",
         )?;
         let patterns: Vec<Glob> = serde_json::from_value(json["include"].clone()).unwrap_or_default();
-        let included = self.includes(main, path, &root, &patterns);
+        let included = self.includes(main, path, &patterns);
         let files: Vec<&Node> = std::iter::once(main).chain(&included).collect();
         let sources = self.items(&files, "sources");
         let entities = self.items(&files, "entities");
@@ -160,7 +118,10 @@ impl Loader<'_> {
         self.checker.problems.extend(rules::check_project(&file, main));
         pipelines.iter_mut().for_each(|pipeline| pipeline.engine = pipeline.engine.or(file.engine));
         let lake = file.lake.or_else(|| self.checker.variables.get("HEADWATER_LAKE")).unwrap_or("lake".to_owned());
+        self.files.secrets = self.checker.variables.known_secrets();
         Some(Project {
+            files: std::mem::take(&mut self.files),
+            webhook: file.webhook,
             name: file.name.0,
             lake: if lake.contains("://") { lake.into() } else { root.join(lake) },
             storage_options: file.storage_options,
@@ -177,10 +138,10 @@ impl Loader<'_> {
         })
     }
 
-    fn includes(&mut self, main: &Node, main_path: &Path, root: &Path, patterns: &[Glob]) -> Vec<Node> {
+    fn includes(&mut self, main: &Node, main_path: &Path, patterns: &[Glob]) -> Vec<Node> {
         let mut paths = Vec::new();
         for pattern in patterns {
-            paths.extend(expand(root, pattern).into_iter().filter(|path| path != main_path));
+            paths.extend(self.files.matching(pattern).into_iter().filter(|path| path != main_path));
         }
         paths.sort();
         paths.dedup();
@@ -191,17 +152,13 @@ impl Loader<'_> {
         }
         let mut nodes = Vec::new();
         for path in paths {
-            match read_yaml(&path) {
+            match self.files.read_named(&path, main.nearest(&["include"])) {
                 Ok(node) => nodes.extend(
                     self.checker
                         .check(&node.keeping(|key| !CHECKED_APART.contains(&key)), &schema, "an included file")
                         .map(|_| node),
                 ),
-                Err(problem) if path.exists() => self.checker.problems.push(problem),
-                Err(_) => {
-                    let problem = main.nearest(&["include"]).error(format!("{} does not exist", path.display()));
-                    self.checker.problems.push(problem);
-                }
+                Err(problem) => self.checker.problems.push(problem),
             }
         }
         nodes
@@ -291,7 +248,7 @@ impl Loader<'_> {
         let Some(path) = item.json["contract"].as_str().map(|path| root.join(path)) else {
             return Some(Default::default());
         };
-        let translated = read_yaml(&path).and_then(|contract| crate::odcs::translate(&contract, item.name()));
+        let translated = self.files.read(&path).and_then(|contract| crate::odcs::translate(&contract, item.name()));
         translated.map_err(|problem| self.checker.problems.push(problem)).ok()
     }
 
@@ -337,10 +294,9 @@ impl Loader<'_> {
                 continue;
             };
             match self.checker.variables.expand(text).and_then(|text| text.parse()) {
-                Ok(pattern) => nodes.extend(expand(root, &pattern).iter().map(|path| match path.exists() {
-                    true => read_yaml(path),
-                    false => Err(entry.error(format!("{} does not exist", path.display()))),
-                })),
+                Ok(pattern) => {
+                    nodes.extend(self.files.matching(&pattern).iter().map(|path| self.files.read_named(path, entry)))
+                }
                 Err(problem) => nodes.push(Err(entry.locate(problem))),
             }
         }
@@ -364,15 +320,4 @@ pub(crate) fn overlay(base: &Json, over: &Json) -> Json {
         (base, Json::Null) => base.clone(),
         (_, over) => over.clone(),
     }
-}
-
-/// The files that an `include` entry names.
-fn expand(root: &Path, pattern: &Glob) -> Vec<PathBuf> {
-    let Some(star) = pattern.text.find('*') else { return vec![root.join(&pattern.text)] };
-    let fixed = &pattern.text[..pattern.text[..star].rfind('/').map_or(0, |slash| slash + 1)];
-    let folder = Path::new(".").join(root).join(fixed);
-    let entries = walkdir::WalkDir::new(&folder).sort_by_file_name().max_depth(pattern.depth()).into_iter().flatten();
-    let names =
-        entries.filter_map(|entry| Some(format!("{fixed}{}", entry.path().strip_prefix(&folder).ok()?.display())));
-    names.filter(|name| pattern.matches(name)).map(|name| root.join(name)).filter(|path| path.is_file()).collect()
 }

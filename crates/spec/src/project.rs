@@ -41,6 +41,8 @@ pub(crate) struct ProjectFile<M, P> {
     /// How many entities, models and pipelines run at once. Default: the number of cores, at most 4.
     #[schemars(range(min = 1, max = 256))]
     pub max_workers: Option<usize>,
+    /// A URL that is sent JSON when an entity, model or pipeline starts to fail, and when it recovers.
+    pub webhook: Option<Secret>,
     /// Defaults for every entity.
     #[serde(default)]
     #[expect(dead_code, reason = "laid under each entity's settings before they are deserialised")]
@@ -100,7 +102,7 @@ pub(crate) struct EntityEntry {
     pub name: Name,
     pub description: Option<String>,
     pub source: SourceUse,
-    /// When `run --due` loads the entity: never, hourly, daily, monthly, or the details.
+    /// When `serve` and `run --due` load the entity: never, hourly, daily, monthly, or the details.
     pub schedule: Option<Schedule>,
     #[serde(default)]
     pub settings: Settings,
@@ -246,6 +248,8 @@ pub struct Project {
     pub models: Vec<Model>,
     pub pipelines: Vec<Pipeline>,
     pub variables: Variables,
+    pub webhook: Option<Secret>,
+    pub files: crate::Files,
 }
 
 impl Project {
@@ -303,6 +307,11 @@ impl Entity {
     /// Whether a read gives only some of the current rows.
     pub fn is_partial(&self) -> bool {
         self.config.is_partial() || self.kind.family() == Family::Queue
+    }
+
+    /// Whether each slot reads a period of its own, so that none may be left out.
+    pub fn reads_periods(&self) -> bool {
+        self.config.has_window() || self.config.has_dated_location()
     }
 
     /// Whether the archive gets rows that Headwater has written, rather than files as they came.

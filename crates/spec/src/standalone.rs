@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use crate::{
     Error, Problems, Result, Surroundings, Workflow,
     checker::Checker,
-    load::{read_yaml, schema_of},
+    files::read_yaml,
+    load::schema_of,
     pipeline::{Origin, Pipeline},
     surroundings::chosen,
     workflow::Step,

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use crate::{
     Error, Problems, Result, SubstitutionKind, Variables,
     checker::Checker,
-    load::{overlay, read_yaml, schema_of},
+    files::{PROJECT_FILES, find_upwards, read_yaml},
+    load::{overlay, schema_of},
     names,
     pipeline::{Engine, Pipeline},
     settings::keywords,
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// What the command line says about how definitions are read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default, serde::Serialize, Deserialize)]
 pub struct Invocation {
     /// Values for `${NAME}`.
     pub variables: Vec<(String, String)>,
@@ -27,6 +28,8 @@ pub struct Invocation {
     pub profile: Option<String>,
     /// It wins over every other choice of engine.
     pub engine: Option<Engine>,
+    /// What is taken from here and not from the disk.
+    pub files: crate::Files,
 }
 
 /// The parts of loading that take a SQL engine or a network.
@@ -102,9 +105,8 @@ impl Surroundings {
     /// For a pipeline or workflow file that is run by itself. Its settings are in the nearest
     /// `quicketl.yml` or `headwater.yaml`, from the working folder or else from the file's own.
     pub fn around(file: &Path, invocation: &Invocation, services: Services) -> Result<Self, Problems> {
-        let names = [&QUICKETL_FILES[..], &crate::load::PROJECT_FILES].concat();
-        let path = crate::load::find_upwards(Path::new(""), &names)
-            .or_else(|| crate::load::find_upwards(file.parent()?, &names));
+        let names = [&QUICKETL_FILES[..], &PROJECT_FILES].concat();
+        let path = find_upwards(Path::new(""), &names).or_else(|| find_upwards(file.parent()?, &names));
         let settings = path.as_deref().map(read_yaml).transpose().map_err(|problem| vec![problem])?;
         let is_strict = path.as_ref().is_some_and(|path| !QUICKETL_FILES.iter().any(|name| path.ends_with(name)));
         let root = path.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
@@ -149,7 +151,11 @@ impl Surroundings {
         let mut environment: Environment =
             serde_json::from_value(json).map_err(|cause| vec![Error::definition(cause)])?;
         environment.secrets.path = Some(root.join(environment.secrets.path.unwrap_or_default()));
-        variables = variables.under(environment.variables).with_secrets(environment.secrets, services.fetch_secret);
+        variables = variables.under(environment.variables).with_secrets(
+            environment.secrets,
+            services.fetch_secret,
+            &invocation.files,
+        );
         let profiles = section("profiles").cloned();
         if let Some(name) = &invocation.profile {
             let profile = chosen(profiles.as_ref(), "profile", name).map_err(|problem| vec![problem])?;

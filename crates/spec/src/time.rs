@@ -23,6 +23,17 @@ pub fn parse_time(text: &str, zone: Tz) -> Result<DateTime<Utc>> {
     })
 }
 
+/// The first and the last time.
+pub type Period = (DateTime<Utc>, DateTime<Utc>);
+
+/// It ends now by default. A date as its end means all of that day.
+pub fn parse_period(from: &str, to: Option<&str>, zone: Tz) -> Result<Period> {
+    let end =
+        |text: &str| parse_time(&if text.contains(':') { text.to_owned() } else { format!("{text} 23:59:59") }, zone);
+    let (from, to) = (parse_time(from, zone)?, to.map(end).transpose()?.unwrap_or_else(Utc::now));
+    if from > to { Err(Error::definition("the period ends before it starts")) } else { Ok((from, to)) }
+}
+
 /// The first time that the clocks show `local`. An hour that they skip counts as the one after it.
 pub fn instant_of(local: NaiveDateTime, zone: Tz) -> Option<DateTime<Tz>> {
     [0, 1, 24].into_iter().find_map(|hours| {

@@ -39,8 +39,12 @@ impl Variables {
         Self { keeps_empty_values: true, ..self }
     }
 
-    pub(crate) fn with_secrets(self, secrets: Secrets, fetch: FetchSecret) -> Self {
-        Self { store: Some((secrets, fetch)), secrets: Arc::default(), ..self }
+    pub(crate) fn with_secrets(self, secrets: Secrets, fetch: FetchSecret, known: &crate::Files) -> Self {
+        Self { store: Some((secrets, fetch)), secrets: Arc::new(known.secrets.clone().into()), ..self }
+    }
+
+    pub(crate) fn known_secrets(&self) -> HashMap<String, Option<String>> {
+        self.secrets.lock().clone()
     }
 
     /// Adds the `.env` in `folder`, if there is one.
@@ -49,7 +53,7 @@ impl Variables {
         if !path.is_file() {
             return Ok(self);
         }
-        for entry in dotenvy::from_read_iter(crate::load::read_text(&path)?.as_bytes()) {
+        for entry in dotenvy::from_read_iter(crate::files::read_text(&path)?.as_bytes()) {
             // The library's message quotes the line, which may hold a secret.
             let (name, value) = entry.map_err(|_| {
                 Error::definition(format!("setting number {} cannot be read", self.dot_env.len() + 1))

@@ -15,9 +15,12 @@ pub struct Node {
     pub value: Value,
     /// A scalar without quotes.
     pub is_plain: bool,
-    file: Arc<str>,
+    pub file: Arc<str>,
     line: usize,
-    column: usize,
+    pub column: usize,
+    /// Its bytes in the file. A collection without brackets may take in the white space and the comments after it.
+    pub start: usize,
+    pub end: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +140,8 @@ pub fn parse(text: &str, file: &str) -> Result<Node> {
             file: file.clone(),
             line: span.start.line(),
             column: span.start.col() + 1,
+            start: span.start.byte_offset().unwrap_or(0),
+            end: span.end.byte_offset().unwrap_or(0),
         };
         let (node, anchor) = match event {
             Event::Scalar { value, style, anchor_id, .. } => {
@@ -156,6 +161,7 @@ pub fn parse(text: &str, file: &str) -> Result<Node> {
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some((mut node, anchor, children)) = open.pop() else { continue };
+                node.end = span.end.byte_offset().unwrap_or(0);
                 node.value = if matches!(event, Event::MappingEnd { .. }) {
                     mapping(children, open.is_empty())?
                 } else {

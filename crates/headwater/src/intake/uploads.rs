@@ -150,16 +150,31 @@ pub struct Uploaded {
 /// Delivers files to a `manual` source, as one delivery for the next run. It takes the place of a rejected one that
 /// it corrects, or with `discards` of all that are waiting.
 pub fn upload(project: &Project, entity: &str, paths: &[PathBuf], discards: bool) -> Result<Uploaded> {
+    let open = |path: &PathBuf| {
+        let folder = || Error::definition("it is a folder").remedy("name the files in it");
+        let file = if path.is_dir() { Err(folder()) } else { File::open(path).map_err(Error::definition) };
+        Ok((path.clone(), file.map_err(|error| error.in_file(path.display()))?))
+    };
+    upload_from(project, entity, paths.iter().map(open).collect::<Result<_>>()?, discards)
+}
+
+/// As [`upload`], from any readers. Only the last part of each path is kept, as a label.
+pub fn upload_from(
+    project: &Project,
+    entity: &str,
+    given: Vec<(PathBuf, impl Read)>,
+    discards: bool,
+) -> Result<Uploaded> {
     let entity = project.entity(entity)?;
     if entity.kind != SourceKind::Manual {
         return Err(Error::definition(format!("`{}` reads a {} source", entity.name, entity.kind))
             .remedy("give it a source of `type: manual`"));
     }
-    let mut files: Vec<(String, File)> = Vec::new();
-    for path in paths {
+    let mut files = Vec::new();
+    for (path, content) in given {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        check_name(entity, &name, path, files.iter().any(|(taken, _)| *taken == name))?;
-        files.push((name, File::open(path).map_err(|cause| Error::definition(cause).in_file(path.display()))?));
+        check_name(entity, &name, &path, files.iter().any(|(taken, _)| *taken == name))?;
+        files.push((name, content));
     }
     let home = Lake::open(project)?.home(&entity.name)?;
     let (uploads, names) = (Uploads::new(project, &home), Vec::from_iter(files.iter().map(|(name, _)| name.clone())));
@@ -185,7 +200,7 @@ pub fn upload(project: &Project, entity: &str, paths: &[PathBuf], discards: bool
 fn check_name(entity: &Entity, name: &str, path: &Path, is_taken: bool) -> Result<()> {
     let is_binary = entity.config.output_format == Some(headwater_spec::OutputFormat::Binary);
     let (problem, remedy) = match () {
-        _ if path.is_dir() => ("it is a folder", "name the files in it"),
+        _ if name.is_empty() => ("the file has no name", "give it one"),
         _ if is_taken => ("another file of this upload has that name", "rename one, or upload them apart"),
         _ if !is_binary && headwater_formats::file_type(name, &entity.config.read).is_none() => {
             ("the file's extension names no known format", "rename it, or set `file_type` under `read`")

@@ -11,7 +11,7 @@ use headwater_spec::{Entity, Model, Project, Result, pipeline::Pipeline};
 use serde_json::json;
 
 use crate::{
-    EntityReport, ModelReport, Outcome,
+    EntityReport, ModelReport, Outcome, RunReport,
     pipeline::{PipelineReport, Status},
 };
 
@@ -54,6 +54,29 @@ pub fn of_pipeline(pipeline: &Pipeline, report: &PipelineReport) -> RunRecord {
         errors: report.errors.clone(),
         ..RunRecord::default()
     }
+}
+
+/// Those of the items that ran.
+pub fn all(project: &Project, report: &RunReport) -> Vec<RunRecord> {
+    let has_run = |status| !matches!(status, Outcome::Skipped | Outcome::AlreadyLoaded);
+    let of_item = |item: Item| match item {
+        Item::Entity(entity) => {
+            let own = report.entities.iter().find(|own| {
+                own.name == entity.name && has_run(own.status) && (own.slot.is_some() || own.status == Outcome::Failed)
+            });
+            Some(of_report(item, "run", own?))
+        }
+        Item::Model(model) => {
+            let own = report.models.iter().find(|own| own.run.name == model.name && has_run(own.run.status));
+            Some(of_report(item, "run", &own?.run))
+        }
+        Item::Pipeline(pipeline) => {
+            let own =
+                report.pipelines.iter().find(|own| own.pipeline_name == pipeline.name && own.status != Status::Skipped);
+            Some(of_pipeline(pipeline, own?))
+        }
+    };
+    Item::all(project).into_iter().filter_map(of_item).collect()
 }
 
 /// The entity's lock must be held.

@@ -1,32 +1,11 @@
 //! Sends a run to the OpenLineage and OpenTelemetry endpoints that the usual variables name.
 
 use headwater_connectors::Poster;
-use headwater_quality::{Item, RunRecord, telemetry};
+use headwater_quality::telemetry;
 use headwater_spec::{Error, Project, Result};
 
 use super::record;
-use crate::{Outcome, RunReport, pipeline::Status};
-
-fn records(project: &Project, report: &RunReport) -> Vec<RunRecord> {
-    let has_run = |status| !matches!(status, Outcome::Skipped | Outcome::AlreadyLoaded);
-    let of_item = |item: Item| match item {
-        Item::Entity(entity) => {
-            let own =
-                report.entities.iter().find(|own| own.name == entity.name && has_run(own.status) && own.slot.is_some());
-            Some(record::of_report(item, "run", own?))
-        }
-        Item::Model(model) => {
-            let own = report.models.iter().find(|own| own.run.name == model.name && has_run(own.run.status));
-            Some(record::of_report(item, "run", &own?.run))
-        }
-        Item::Pipeline(pipeline) => {
-            let own =
-                report.pipelines.iter().find(|own| own.pipeline_name == pipeline.name && own.status != Status::Skipped);
-            Some(record::of_pipeline(pipeline, own?))
-        }
-    };
-    Item::all(project).into_iter().filter_map(of_item).collect()
-}
+use crate::RunReport;
 
 /// An endpoint that cannot be reached gives a warning, and fails nothing.
 pub fn send(project: &Project, report: &RunReport) -> Vec<Error> {
@@ -36,7 +15,7 @@ pub fn send(project: &Project, report: &RunReport) -> Vec<Error> {
         get("OPENLINEAGE_URL").map(|url| below(url, &get("OPENLINEAGE_ENDPOINT").unwrap_or("api/v1/lineage".into())));
     let traces_url = get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
         .or(get("OTEL_EXPORTER_OTLP_ENDPOINT").map(|url| below(url, "v1/traces")));
-    let runs = if lineage_url.is_some() || traces_url.is_some() { records(project, report) } else { Vec::new() };
+    let runs = if lineage_url.is_some() || traces_url.is_some() { record::all(project, report) } else { Vec::new() };
     let send_events = |url: String| -> Result<()> {
         let key = get("OPENLINEAGE_API_KEY").map(|key| ("authorization".to_owned(), format!("Bearer {key}")));
         let (poster, namespace) =

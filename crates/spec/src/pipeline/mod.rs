@@ -93,7 +93,7 @@ impl Pipeline {
 }
 
 /// What runs a pipeline. This build has the built-in engine alone, which stands in for all but Spark.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     Datafusion,
