@@ -1,6 +1,7 @@
 """Throwaway servers on loopback, for the benchmark and the tests."""
 
 import base64
+import importlib.resources
 import os
 import shutil
 import socket
@@ -31,7 +32,7 @@ def serving(
     with log.open("w") as output:
         server = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, user=user, cwd=log.parent)
     try:
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 120
         while subprocess.run(list(map(str, is_ready)), capture_output=True, check=False).returncode != 0:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
@@ -190,3 +191,19 @@ def openssh() -> Iterator[tuple[int, Path]]:
         command = [*disguise, shutil.which("sshd"), "-D", "-e", "-f", folder / "config"]
         with serving(command, accepts_connections(port), folder / "log"):
             yield port, folder
+
+
+@contextmanager
+def spark() -> Iterator[str]:
+    """The URL of Spark Connect, on a cluster with two executors in processes of their own."""
+    home = Path(str(importlib.resources.files("pyspark")))
+    with tempfile.TemporaryDirectory(prefix="headwater-server-") as name:
+        port = free_port()
+        variables = f"SPARK_HOME={home} SPARK_LOCAL_IP=127.0.0.1 SPARK_SCALA_VERSION=2.13 SPARK_LOCAL_DIRS={name}"
+        settings = f"""connect.grpc.binding.address=127.0.0.1 connect.grpc.binding.port={port} ui.enabled=false
+            connect.authenticate.token={PASSWORD} sql.shuffle.partitions=4 sql.session.timeZone=Asia/Tokyo"""
+        command = ["env", *variables.split(), home / "bin/spark-submit", "--master", "local-cluster[2,1,2048]"]
+        command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+        command += [word for setting in settings.split() for word in ("--conf", f"spark.{setting}")]
+        with serving([*command, "spark-internal"], accepts_connections(port), Path(name) / "log"):
+            yield f"sc://127.0.0.1:{port}/;token={PASSWORD}"

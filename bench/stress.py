@@ -14,8 +14,9 @@ from pathlib import Path
 
 from deltalake import DeltaTable
 
-from bench.console import report
+from bench.console import report as report_console
 from bench.data import Inputs
+from bench.sweep import report as report_sweep
 from bench.timing import timed
 
 KILLS = 500
@@ -130,11 +131,16 @@ def scale(binary: Path, scratch: Path, large: float) -> bool:
 
 
 def console(binary: Path, scratch: Path, _: float) -> bool:
-    return report(Inputs(scratch / "inputs", 1), scratch / "project", binary)
+    return report_console(Inputs(scratch / "inputs", 1), scratch / "project", binary)
+
+
+def sweep(binary: Path, scratch: Path, _: float) -> bool:
+    report_sweep(scratch / "project", binary)
+    return True
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (kills, batches, scale, console)}
+    checks = {check.__name__: check for check in (kills, batches, scale, console, sweep)}
     parser = argparse.ArgumentParser(prog="scripts/stress", description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)

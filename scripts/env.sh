@@ -38,10 +38,11 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet "$@"
 }
 
-# MinIO, Redis and OpenSSH from conda-forge, which starts no system service, and Microsoft's emulator of Azure Storage.
+# MinIO, Redis, OpenSSH and DuckDB's library from conda-forge, which starts no system service, and Microsoft's emulator of Azure Storage.
 use_servers() {
     export PATH="$cache/servers/bin:$PATH:$cache/azurite/node_modules/.bin"
-    local packages="minio-server=2025.01.20.14.49.07 redis-server=8.8.0 openssh=10.5p1"
+    export HEADWATER_TEST_DUCKDB="$cache/servers/lib/libduckdb.so"
+    local packages="minio-server=2025.01.20.14.49.07 redis-server=8.8.0 openssh=10.5p1 libduckdb=1.5.1"
     if [ "$(cat "$cache/servers/installed.txt" 2>/dev/null)" != "$packages" ]; then
         command -v micromamba >/dev/null || { echo "Install micromamba." >&2 && return 1; }
         rm -rf "$cache/servers"

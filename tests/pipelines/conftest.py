@@ -26,7 +26,7 @@ class Folder:
             text=True,
             check=False,
         )
-        assert done.returncode == code, done.stderr
+        assert code is None or done.returncode == code, done.stderr
         return done
 
     def run(self, source, sink="out.parquet", *arguments, code=0, **keys):

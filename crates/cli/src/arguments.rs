@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Makes the keys of one of the `profiles` the variables PROFILE_<KEY>
     #[arg(short, long, value_name = "NAME", global = true)]
     profile: Option<String>,
-    /// Wins over the engine that the files name
+    /// Runs the pipelines on this engine, whatever the files name
     #[arg(short, long, value_name = "NAME", global = true)]
     engine: Option<Engine>,
     /// Past this, work spills to the temporary folder
@@ -176,6 +176,8 @@ pub enum Command {
         #[arg(short, long, value_name = "SPACES", default_value = "2")]
         indent: u8,
     },
+    /// Prints a script that makes a shell complete commands and options
+    Completions { shell: clap_complete::Shell },
     /// Lists the engines, sources and formats of this build
     Info {
         /// Describes a pipeline, workflow or project instead
@@ -383,6 +385,8 @@ pub enum Format {
     #[value(alias = "jsonl", alias = "ndjson")]
     Json,
     Parquet,
+    /// An IPC stream
+    Arrow,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -102,6 +102,8 @@ fn pipeline_lines(name: String, report: &PipelineReport, is_verbose: bool) -> Ve
         checks.map(|checks| format!("{} of {} passed", checks.passed, count(checks.total as u64, "checks"))),
         Some(format!("{:.2} s", report.timing.duration_ms / 1000.0)),
         report.metadata.requested_engine.as_ref().map(|engine| format!("on the built-in engine in place of {engine}")),
+        Some(format!("on {}", report.metadata.engine))
+            .filter(|_| report.metadata.engine != headwater::pipeline::Engine::BUILT_IN.to_string()),
     ];
     let summary = match report.status {
         Status::Failed => "failed".to_owned(),
@@ -159,7 +161,8 @@ pub fn outline(pipeline: &Pipeline) -> String {
     let sources = pipeline.inputs().into_iter().map(|(name, input)| {
         let place = match input {
             Input::File(file) => &file.path,
-            Input::Database(database) => {
+            Input::Iceberg(input) => &input.place.table,
+            Input::Database(database) | Input::Adbc(database) => {
                 database.table.as_deref().filter(|_| database.query.is_none()).unwrap_or("(a query)")
             }
             Input::Table(table) => &table.table,
@@ -169,7 +172,8 @@ pub fn outline(pipeline: &Pipeline) -> String {
     let sink = pipeline.sink.iter().map(|sink| {
         let place = match sink {
             Sink::File(file) => &file.path,
-            Sink::Database(database) => &database.table,
+            Sink::Iceberg(sink) => &sink.place.table,
+            Sink::Database(database) | Sink::Adbc(database) => &database.table,
             Sink::Table(table) => &table.table,
         };
         ["sink".to_owned(), format!("{} {place}, {}", sink.kind(), word(sink.mode()))]
@@ -210,9 +214,9 @@ pub fn build() -> (Value, String) {
     let sources: Vec<Value> = kinds.as_array().into_iter().flatten().flat_map(names).collect();
     let json = json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "engines": [headwater::pipeline::Engine::BUILT_IN.to_string()],
+        "engines": headwater::pipeline::available_engines(),
         "sources": sources,
-        "formats": ["csv", "json", "xml", "xlsx", "parquet", "delta"],
+        "formats": ["csv", "json", "xml", "xlsx", "parquet", "delta", "iceberg"],
     });
     let line = |(key, value): (&String, &Value)| {
         vec![key.clone(), value.to_string().replace(['"', '[', ']'], "").replace(',', ", ")]

@@ -13,7 +13,7 @@ mod upkeep;
 
 use std::{io::Write, path::Path, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use headwater::{
     Error, ErrorKind, FileKind, Problems, RebuildOptions,
     workflow::{GenerateOptions, Scheduler},
@@ -235,6 +235,9 @@ fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
             show(json!({"name": name, "batches": entries}), display::history(&entries, &project));
         }
         Command::Serve(given) => serve::serve(given, arguments)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(*shell, &mut Arguments::command(), "headwater", &mut sql::Stdout)
+        }
         Command::ServeQuery => headwater_server::answer_query(),
         Command::Schema { kind, output, indent } => {
             let schema = headwater::json_schema(match kind {

@@ -35,6 +35,7 @@ pub fn write(rows: Rows, format: Option<Format>, output: Option<&Path>) -> Resul
         Format::Csv => headwater::Format::Csv,
         Format::Json => headwater::Format::Json,
         Format::Parquet => headwater::Format::Parquet,
+        Format::Arrow => headwater::Format::Arrow,
     };
     let Some(path) = output else { return write_rows(rows.schema(), rows, format, &mut Stdout) };
     let failed = |cause: io::Error| Error::system(format!("cannot write {}: {cause}", path.display()));

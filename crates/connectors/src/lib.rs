@@ -8,11 +8,12 @@ mod aws;
 pub mod command;
 pub mod database;
 pub mod files;
-mod http;
+pub mod http;
 mod mark;
 mod pattern;
 pub mod queue;
 pub mod secrets;
+pub mod spark;
 mod spool;
 
 use std::{path::Path, time::Duration};
@@ -148,4 +149,21 @@ fn is_local(host: &str) -> bool {
 
 fn decoded(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Does `work`, and calls `cancel` on another thread if the run is interrupted meanwhile.
+fn cancelling<T>(work: impl FnOnce() -> Result<T>, cancel: impl FnOnce() + Send) -> Result<T> {
+    let (running, ended) = std::sync::mpsc::channel::<()>();
+    let done = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(50)) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                if headwater_store::check_interrupt().is_err() {
+                    return cancel();
+                }
+            }
+        });
+        let _running = running;
+        work()
+    });
+    headwater_store::check_interrupt().and(done)
 }

@@ -45,10 +45,15 @@ pub fn is_sensitive(field: &arrow::datatypes::Field) -> bool {
     field.metadata().contains_key("headwater.sensitive") && !field.metadata().contains_key("headwater.mask")
 }
 
-pub(crate) fn delta_provider(table: Table) -> Result<Arc<dyn TableProvider>> {
+/// A table, with its files if another engine could read them as they are.
+pub(crate) type Provided = (Arc<dyn TableProvider>, Option<Vec<std::path::PathBuf>>);
+
+pub(crate) fn delta_provider(table: Table) -> Result<Provided> {
     let folder = table.folder().display().to_string();
     table.version().ok_or_else(|| Error::data("there is no Delta table here").in_file(&folder))?;
-    Ok(Arc::new(block_on(table.into_delta().table_provider().build()).context(format_args!("read {folder}"))?))
+    let files = table.check_writable().and_then(|()| table.data_files()).ok();
+    let provider = block_on(table.into_delta().table_provider().build()).context(format_args!("read {folder}"))?;
+    Ok((Arc::new(provider), files.map(|files| files.into_iter().map(|(path, ..)| path).collect())))
 }
 
 impl Catalog<'_> {
@@ -104,7 +109,7 @@ impl Catalog<'_> {
         })
     }
 
-    pub(crate) fn provider(&self, zone: Zone, name: &str, view: View) -> Result<Arc<dyn TableProvider>> {
+    pub(crate) fn provider(&self, zone: Zone, name: &str, view: View) -> Result<Provided> {
         let failed = format!("read {}.{name}", zone.name());
         let table = self.lake.table(zone, name)?;
         match view {
@@ -135,7 +140,7 @@ impl Catalog<'_> {
                 };
                 let changes = table.into_delta().scan_cdf().with_allow_out_of_range().with_starting_version(first);
                 let changes = last.into_iter().fold(changes, |changes, last| changes.with_ending_version(last));
-                Ok(Arc::new(Feed(DeltaCdfTableProvider::try_new(changes).context(&failed)?)))
+                Ok((Arc::new(Feed(DeltaCdfTableProvider::try_new(changes).context(&failed)?)), None))
             }
         }
     }

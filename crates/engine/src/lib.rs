@@ -3,6 +3,7 @@
 mod catalog;
 mod check;
 mod dialect;
+mod external;
 mod feed;
 mod formula;
 mod frame;
@@ -21,6 +22,7 @@ mod validate;
 
 pub use catalog::{Catalog, is_sensitive, no_project, same_name};
 pub use check::{CheckResult, Checks, Circumstances, Stored, Verdict, check_stored, judge, spell_duration};
+pub use external::{Dialect, Transport};
 pub use formula::{Formula, Formulas, column_names};
 pub use frame::{Frame, Opened, Planner, common_type, parse_type};
 pub use grid::Grid;

@@ -20,12 +20,14 @@ pub(crate) struct Label {
     pub provider: Arc<dyn TableProvider>,
     pub table: String,
     pub columns: Vec<String>,
+    /// The Parquet files that hold just its rows, under those names.
+    pub files: Option<Vec<std::path::PathBuf>>,
 }
 
 impl Label {
-    pub fn new(provider: Arc<dyn TableProvider>, table: String) -> Self {
+    pub fn new((provider, files): crate::catalog::Provided, table: String) -> Self {
         let columns = provider.schema().fields().iter().map(|field| field.name().clone()).collect();
-        Self { provider, table, columns }
+        Self { provider, table, columns, files }
     }
 }
 

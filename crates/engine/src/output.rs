@@ -1,4 +1,4 @@
-//! A query's rows as a table for people, or as CSV, JSON lines or Parquet.
+//! A query's rows as a table for people, or as CSV, JSON lines, Parquet or Arrow.
 
 use std::{
     io::{self, Write},
@@ -24,6 +24,7 @@ pub enum Format {
     Csv,
     Json,
     Parquet,
+    Arrow,
 }
 
 pub fn write_rows(
@@ -34,6 +35,11 @@ pub fn write_rows(
 ) -> Result<()> {
     let encoding = match format {
         Format::Table => return write_table(&schema, batches, out),
+        Format::Arrow => {
+            let mut writer = arrow::ipc::writer::StreamWriter::try_new_buffered(out, &schema).context(WRITE)?;
+            batches.try_for_each(|batch| writer.write(&batch?).context(WRITE))?;
+            return writer.finish().and_then(|()| writer.flush()).context(WRITE);
+        }
         Format::Parquet => Encoding::PARQUET,
         Format::Csv | Format::Json => {
             let lines = Lines { delimiter: (format == Format::Csv).then_some(b','), end: "\n", has_sql_times: false };

@@ -290,9 +290,9 @@ impl<'a> Query<'a> {
         let reference = self.reference(&schema, name)?;
         let shown = format!("{schema}.\"{}\"", reference.table());
         if !self.session.table_exist(reference.clone()).map_err(failed)? {
-            let provider = self.catalog()?.provider(zone, name, view)?;
+            let (provider, files) = self.catalog()?.provider(zone, name, view)?;
             self.is_private |= provider.schema().fields().iter().any(|field| catalog::is_sensitive(field));
-            self.labels.push(Label::new(provider.clone(), format!("{}.{name}", zone.name())));
+            self.labels.push(Label::new((provider.clone(), files), format!("{}.{name}", zone.name())));
             let plan = self.session.read_table(provider).map_err(failed)?.into_unoptimized_plan();
             let columns = plan.schema().columns().into_iter().map(|column| (column.name.clone(), Expr::Column(column)));
             let columns = columns.collect();

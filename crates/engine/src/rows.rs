@@ -12,7 +12,7 @@ use datafusion::{
     logical_expr::LogicalPlan,
     physical_plan::{
         common::spawn_buffered, execute_stream, execute_stream_partitioned,
-        sorts::sort_preserving_merge::SortPreservingMergeExec,
+        sorts::sort_preserving_merge::SortPreservingMergeExec, stream::RecordBatchStreamAdapter,
     },
 };
 use futures::StreamExt;
@@ -76,6 +76,14 @@ impl Rows {
             names.iter().zip(types.fields()).map(|(name, field)| Field::new(name, plain(field.data_type()), true));
         let parts = streams.into_iter().map(|stream| Part { stream, head: None }).collect();
         Ok(Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), parts })
+    }
+
+    pub(crate) fn of(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Self {
+        let batches = futures::stream::iter(batches.map(|batch| batch.map_err(crate::session::external)));
+        Self {
+            parts: vec![Part { stream: Box::pin(RecordBatchStreamAdapter::new(schema.clone(), batches)), head: None }],
+            schema,
+        }
     }
 
     pub fn schema(&self) -> SchemaRef {

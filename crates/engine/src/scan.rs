@@ -52,6 +52,11 @@ pub trait Readable: Send + Sync {
 
     fn size(&self) -> Size;
 
+    /// The Parquet files that hold just its rows and columns, as they are.
+    fn parquet_files(&self) -> Option<Vec<std::path::PathBuf>> {
+        None
+    }
+
     /// Starts a read, whose batches have just `fields`. It is called on a thread of its own, and may block.
     fn open(self: Arc<Self>, fields: Vec<FieldRef>) -> Result<Jobs>;
 }

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=headwater.schema.json
 name: shop
 include: [warehouse.yaml]        # the models, and a gold table
 

@@ -40,7 +40,12 @@ pub fn init(folder: &Path) -> Result<Initialised> {
         written.push(path);
         Ok(())
     };
-    for (name, text) in EXAMPLE.iter().filter(|(name, _)| !existed && !folder.join(name).exists()) {
+    let schema = format!("{:#}\n", headwater_spec::json_schema(headwater_spec::FileKind::Project));
+    for (name, text) in EXAMPLE
+        .into_iter()
+        .chain([("headwater.schema.json", &*schema)])
+        .filter(|(name, _)| !existed && !folder.join(name).exists())
+    {
         append(name, text, 0o666)?;
     }
     let present = |name: &str| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into_owned();

@@ -25,6 +25,7 @@ mod maintain;
 mod models;
 mod order;
 pub mod pipeline;
+mod publish;
 mod quality;
 mod rebuild;
 mod report;
@@ -66,3 +67,7 @@ pub fn sql(project: &Project, query: &str, memory: Memory) -> Result<Rows> {
     let system = |name: &str| headwater_quality::system::table(catalog, name, &|| recorded_lineage(project));
     headwater_engine::query(catalog, &system, query, memory)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/pipelines.md")]
+struct PipelinesPage;

@@ -53,6 +53,7 @@ pub fn restore(
         }
         let template = Batch::blank(ledger.batches + 1, "");
         return_to(&home, &mut ledger, batch, Some((&table, version)), template, report)?;
+        crate::publish::publish(project, owner(project, &table)?, &home)?;
         crate::quality::record::entity(project, owner(project, &table)?, &home, "restore", report)
     });
     Ok(RunReport { entities: vec![report], ..RunReport::new(project, false) })

@@ -39,6 +39,9 @@ pub(crate) fn run_entity(
     if let Err(error) = loader.and_then(|loader| load_slots(&loader, options, real_lake, report)) {
         report.fail(project.variables.scrub(error));
     }
+    if let Some(Err(error)) = (!options.dry_run).then(|| crate::publish::publish(project, entity, &home)) {
+        report.fail(project.variables.scrub(error));
+    }
     let has_run =
         report.status != Outcome::AlreadyLoaded && (report.slot.is_some() || report.status == Outcome::Failed);
     if has_run && !options.dry_run { record::entity(project, entity, &home, "run", report) } else { Ok(()) }

@@ -106,6 +106,18 @@ impl Table {
         Ok(files)
     }
 
+    /// Each live file's path, rows and size.
+    pub fn data_files(&self) -> Result<Vec<(PathBuf, u64, u64)>> {
+        let logged = self.state().into_iter().flat_map(DeltaTableState::log_data);
+        let rows: HashMap<String, Option<usize>> =
+            logged.map(|file| (file.path().into_owned(), file.num_records())).collect();
+        let described = |(name, size): (String, u64)| {
+            let rows = rows[&name].ok_or_else(|| self.changed_by_another_writer("has a file without statistics"))?;
+            Ok((self.folder.join(name), rows as u64, size))
+        };
+        self.files()?.into_iter().map(described).collect()
+    }
+
     pub(crate) fn live_paths(&self) -> impl Iterator<Item = String> {
         self.state().into_iter().flat_map(DeltaTableState::log_data).map(|file| file.path().into_owned())
     }

@@ -124,7 +124,11 @@ impl Lake {
 
     /// Those of all its zones.
     pub fn folders(&self) -> Vec<PathBuf> {
-        self.zones.folders().iter().map(|(_, folder)| self.root.join(folder)).collect()
+        self.zones.folders().iter().map(|(_, folder)| self.root.join(folder)).chain([self.published()]).collect()
+    }
+
+    pub fn published(&self) -> PathBuf {
+        self.root.join(Zones::PUBLISHED)
     }
 
     pub fn table(&self, zone: Zone, name: &str) -> Result<Table> {

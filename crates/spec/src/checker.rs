@@ -123,7 +123,7 @@ impl Checker<'_> {
         let wanted = self.variables.expand(written.text())?;
         let variant = variants.iter().find(|variant| name(variant).eq_ignore_ascii_case(wanted.trim()));
         variant.ok_or_else(|| match wanted.as_str() {
-            "chunk" | "embed" | "vector_store" | "iceberg" => written
+            "chunk" | "embed" | "vector_store" => written
                 .error(format!("`{wanted}` cannot be run, by Headwater or in a QuickETL pipeline"))
                 .remedy("do that step in another tool, on a file or a table that the pipeline writes"),
             _ => written.error(format!("`{}` is not a value of `{tag}`", written.text())).remedy(suggest(&wanted)),

@@ -38,12 +38,12 @@ pub use read_options::{CellRange, Character, FileType, ReadOptions};
 pub use schedule::{Cron, Schedule};
 pub use settings::{
     Archive, ChildSettings, Compression, DefaultDatatype, Field, Mask, Normalization, OnBadRow, SchemaChange, Settings,
-    SilverType, SortOrder, Substitution, SubstitutionKind,
+    SilverType, SortOrder, Substitution, SubstitutionKind, TargetFormat,
 };
 pub use source::{
-    Auth, Batching, Family, FileTime, KeyPlace, ListEnd, Lookback, Method, Oauth2, OutputFormat, Pagination,
-    PagingKind, ParamPlace, Payload, Retention, Secret, SourceConfig, SourceKind, Watermark, Window,
-    watermark_comparisons,
+    Auth, Batching, DatabaseLink, Family, FileTime, IcebergCatalog, KeyPlace, ListEnd, Lookback, Method, Oauth2,
+    OutputFormat, Pagination, PagingKind, ParamPlace, Payload, Retention, Secret, SourceConfig, SourceKind, Watermark,
+    Window, watermark_comparisons,
 };
 pub use standalone::FileKind;
 pub use surroundings::{Invocation, SecretProvider, Secrets, Services, Surroundings};

@@ -115,15 +115,21 @@ impl Loader<'_> {
         let sources = sources.iter().filter_map(|item| self.source(item, &root)).collect();
         json.as_object_mut()?.retain(|key, _| !LISTS.contains(&key.as_str()));
         let file: ProjectFile<(), ()> = self.checker.deserialize(main, json)?;
-        self.checker.problems.extend(rules::check_project(&file, main));
-        pipelines.iter_mut().for_each(|pipeline| pipeline.engine = pipeline.engine.or(file.engine));
+        self.checker.problems.extend(rules::check_project(&file, main, &entities));
         let lake = file.lake.or_else(|| self.checker.variables.get("HEADWATER_LAKE")).unwrap_or("lake".to_owned());
+        let lake = if lake.contains("://") { lake.into() } else { root.join(lake) };
+        for pipeline in &mut pipelines {
+            pipeline.engine = pipeline.engine.or(file.engine);
+            let landing = || lake.join(file.zones.folders()[0].1).join("_spark").display().to_string();
+            pipeline.origin.engines.spark.staging.get_or_insert_with(landing);
+        }
         self.files.secrets = self.checker.variables.known_secrets();
         Some(Project {
             files: std::mem::take(&mut self.files),
             webhook: file.webhook,
+            iceberg_catalog: file.iceberg_catalog,
             name: file.name.0,
-            lake: if lake.contains("://") { lake.into() } else { root.join(lake) },
+            lake,
             storage_options: file.storage_options,
             retention: file.retention,
             root,

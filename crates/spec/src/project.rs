@@ -43,6 +43,8 @@ pub(crate) struct ProjectFile<M, P> {
     pub max_workers: Option<usize>,
     /// A URL that is sent JSON when an entity, model or pipeline starts to fail, and when it recovers.
     pub webhook: Option<Secret>,
+    /// Where `target_format: iceberg` registers its tables, in a namespace with the project's name. Default: their folders.
+    pub iceberg_catalog: Option<crate::IcebergCatalog>,
     /// Defaults for every entity.
     #[serde(default)]
     #[expect(dead_code, reason = "laid under each entity's settings before they are deserialised")]
@@ -63,6 +65,9 @@ pub(crate) struct ProjectFile<M, P> {
     pub pipelines: Option<Vec<PathOr<P>>>,
     /// For the pipelines that name none.
     pub engine: Option<Engine>,
+    #[serde(default)]
+    #[expect(dead_code, reason = "read before the rest")]
+    pub engines: crate::pipeline::Engines,
     /// What `--env` chooses from.
     #[serde(default)]
     #[expect(dead_code, reason = "read before the rest")]
@@ -142,6 +147,9 @@ pub struct Zones {
 }
 
 impl Zones {
+    /// The folder of what `target_format` writes.
+    pub const PUBLISHED: &str = "published";
+
     /// Each zone's own name with the name of its folder.
     pub fn folders(&self) -> [(&'static str, &str); 11] {
         [
@@ -249,6 +257,7 @@ pub struct Project {
     pub pipelines: Vec<Pipeline>,
     pub variables: Variables,
     pub webhook: Option<Secret>,
+    pub iceberg_catalog: Option<crate::IcebergCatalog>,
     pub files: crate::Files,
 }
 

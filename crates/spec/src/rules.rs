@@ -8,9 +8,11 @@ use crate::{
     yaml::Node,
 };
 
-pub(crate) fn check_project(file: &ProjectFile<(), ()>, node: &Node) -> Vec<Error> {
+pub(crate) fn check_project(file: &ProjectFile<(), ()>, node: &Node, entities: &[(Entity, &Node)]) -> Vec<Error> {
     let mut problems = Vec::new();
-    let folders = file.zones.folders();
+    let publishes = entities.iter().any(|(entity, _)| entity.settings.target_format != crate::TargetFormat::Delta);
+    let published = publishes.then_some(("`target_format`", crate::Zones::PUBLISHED));
+    let folders = Vec::from_iter(published.into_iter().chain(file.zones.folders()));
     for (index, (zone, folder)) in folders.iter().enumerate() {
         if let Some((other, _)) = folders[..index].iter().find(|(_, taken)| taken.eq_ignore_ascii_case(folder)) {
             problems

@@ -47,7 +47,7 @@ pub struct Settings {
     /// The largest share of a table of 100 rows or more that a snapshot may delete. Default: 50.
     #[schemars(range(min = 0, max = 100))]
     pub max_delete_percent: Option<f64>,
-    /// The table format of silver.
+    /// Another form in which silver is kept, under `published/`.
     pub target_format: TargetFormat,
     /// How the raw archive stores files, or `none` for no archive.
     pub archive: Archive,
@@ -115,7 +115,14 @@ keywords!(SortOrder: Descending, Ascending);
 keywords!(DefaultDatatype: Infer, String);
 keywords!(OnBadRow: Fail, Quarantine);
 keywords!(SchemaChange: Evolve, Freeze);
-keywords!(TargetFormat: Delta);
+keywords!(TargetFormat:
+    /// Only silver itself.
+    Delta,
+    /// Also an Iceberg table over silver's files.
+    Iceberg,
+    /// Also a file of JSON lines.
+    Json,
+);
 keywords!(Normalization:
     /// Objects flatten to `a__b`, and lists stay JSON text.
     Single,

@@ -39,7 +39,12 @@ impl FileKind {
 
 impl Surroundings {
     pub(crate) fn origin(&self, node: &Node, root: &Path) -> Origin {
-        Origin { root: root.to_owned(), node: Some(Arc::new(node.clone())), variables: self.variables.clone() }
+        Origin {
+            root: root.to_owned(),
+            node: Some(Arc::new(node.clone())),
+            variables: self.variables.clone(),
+            engines: self.engines.clone(),
+        }
     }
 
     /// The value, if its required parts are there, and the problems so far.

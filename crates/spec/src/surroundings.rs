@@ -12,7 +12,7 @@ use crate::{
     files::{PROJECT_FILES, find_upwards, read_yaml},
     load::{overlay, schema_of},
     names,
-    pipeline::{Engine, Pipeline},
+    pipeline::{Engine, Engines, Pipeline},
     settings::keywords,
     yaml::{Node, Value},
 };
@@ -90,13 +90,14 @@ pub(crate) struct Environment {
 }
 
 /// The keys that are read before the rest of a file, and only as far as they are chosen.
-pub(crate) const CONTEXT_KEYS: [&str; 3] = ["environments", "profiles", "secrets"];
+pub(crate) const CONTEXT_KEYS: [&str; 4] = ["engines", "environments", "profiles", "secrets"];
 const QUICKETL_FILES: [&str; 2] = ["quicketl.yml", "quicketl.yaml"];
 
 #[derive(Clone)]
 pub struct Surroundings {
     pub(crate) variables: Variables,
     pub(crate) engine: Option<Engine>,
+    pub(crate) engines: Engines,
     pub(crate) profiles: Option<Node>,
     pub(crate) services: Services,
 }
@@ -167,7 +168,21 @@ impl Surroundings {
             let given: Vec<_> = scalars.map(variable).collect::<Result<_, Problems>>()?;
             variables = variables.over(given);
         }
-        Ok(Self { variables, engine: invocation.engine.or(environment.engine), profiles, services })
+        let mut checker = Checker { variables: &variables, problems: Vec::new() };
+        let engines = section("engines").filter(|_| is_strict).and_then(|node| {
+            let json = checker.check(node, &schema_of::<Engines>(), "engines")?;
+            checker.deserialize(node, json)
+        });
+        if !checker.problems.is_empty() {
+            return Err(checker.problems);
+        }
+        let mut engines = Engines { is_forced: invocation.engine.is_some(), ..engines.unwrap_or_default() };
+        let variable = |name| variables.get(name).filter(|value| !value.is_empty());
+        let beside = |path: String| if path.contains("://") { path } else { root.join(path).display().to_string() };
+        engines.spark.url = engines.spark.url.or(variable("SPARK_REMOTE").map(|url| url.as_str().into()));
+        engines.spark.staging = engines.spark.staging.map(beside);
+        engines.duckdb.library = engines.duckdb.library.map(beside).or(variable("HEADWATER_DUCKDB"));
+        Ok(Self { variables, engine: invocation.engine.or(environment.engine), engines, profiles, services })
     }
 }
 

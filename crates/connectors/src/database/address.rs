@@ -26,7 +26,7 @@ pub struct Address {
     pub port: u16,
     pub user: String,
     pub password: String,
-    /// For Oracle the service name, and for SQLite the file.
+    /// For Oracle the service name, and for SQLite and DuckDB the file.
     pub database: String,
     /// What to try, and what to try if the server refuses that.
     pub security: (Security, Option<Security>),
@@ -40,7 +40,15 @@ impl Address {
             SourceKind::Mysql => (&["mysql", "mariadb"], 3306),
             SourceKind::Sqlserver => (&["sqlserver", "mssql"], 1433),
             SourceKind::Oracle => (&["oracle"], 1521),
-            _ => return Ok(Self { database: sqlite_path(text, root).display().to_string(), ..Self::default() }),
+            SourceKind::Adbc => {
+                let password =
+                    text.split_once('@').and_then(|(user, _)| user.rsplit_once(':')).map(|(_, password)| password);
+                return Ok(Self {
+                    password: password.filter(|own| !own.starts_with("//")).unwrap_or("").to_owned(),
+                    ..Self::default()
+                });
+            }
+            _ => return Ok(Self { database: file_path(text, root).display().to_string(), ..Self::default() }),
         };
         // The text holds a password, so no part of it is quoted.
         let invalid = || {
@@ -104,23 +112,15 @@ impl Address {
             }
         })
     }
-
-    /// Takes the password out of what a driver or a server has said.
-    pub fn scrub(&self, mut error: Error) -> Error {
-        if !self.password.is_empty() {
-            error.message = error.message.replace(&self.password, "****");
-        }
-        error
-    }
 }
 
 /// Three slashes mean a relative path to SQLAlchemy and an absolute one to others, so what exists decides.
-fn sqlite_path(text: &str, root: &Path) -> PathBuf {
-    let path = ["sqlite://", "sqlite:", "file://", "file:"]
+fn file_path(text: &str, root: &Path) -> PathBuf {
+    let path = ["sqlite://", "sqlite:", "duckdb://", "file://", "file:"]
         .iter()
         .find_map(|scheme| text.strip_prefix(scheme))
         .unwrap_or(text);
-    let relative = text.strip_prefix("sqlite:///").map(|path| root.join(path));
+    let relative = text.strip_prefix("sqlite:///").or(text.strip_prefix("duckdb:///")).map(|path| root.join(path));
     let has_folder = Path::new(path).parent().is_some_and(|folder| folder.is_dir() && folder.parent().is_some());
     relative
         .filter(|relative| relative.is_file() || !(has_folder || Path::new(path).is_file()))

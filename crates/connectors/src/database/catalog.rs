@@ -16,7 +16,7 @@ pub(super) enum Object {
 }
 
 /// The parts of a dotted name, each of which may be in any database's quotes, and the arguments after it.
-fn parse_name(text: &str) -> (Vec<String>, Option<&str>) {
+pub(super) fn parse_name(text: &str) -> (Vec<String>, Option<&str>) {
     let mut parts = vec![String::new()];
     let mut characters = text.trim().char_indices().peekable();
     let mut closing = None;
@@ -45,7 +45,8 @@ pub(super) fn resolve_name(session: &mut dyn Session, table: &str) -> Result<(Ve
     let dialect = session.dialect();
     let (mut parts, arguments) = parse_name(table);
     let (last, schema) = (parts.len() - 1, parts.len().checked_sub(2));
-    let found = session.texts(&dialect.objects.replace("{}", &format!("lower({})", dialect.text(&parts[last]))))?;
+    let lookup = dialect.objects.replace("{}", &format!("lower({})", dialect.text(&parts[last])));
+    let found = if lookup.is_empty() { Vec::new() } else { session.texts(&lookup)? };
     let found: Vec<[String; 3]> = found
         .into_iter()
         .map(|row| std::array::from_fn(|column| row.get(column).cloned().flatten().unwrap_or_default()))
@@ -130,10 +131,15 @@ impl TableDescription {
 /// Every table that the source's user can read.
 pub fn discover(source: &Source, root: &Path, zone: Tz) -> Result<Vec<TableDescription>> {
     let database = Database::new(source.kind, &source.config, root, zone)?;
+    if source.kind == headwater_spec::SourceKind::Adbc {
+        database.connect().map_err(|error| database.scrub(error))?;
+        return Err(Error::definition("the connection works, but tables are not listed over ADBC")
+            .remedy("write the entities by hand"));
+    }
     let rows = database
         .connect()
         .and_then(|mut session| session.texts(session.dialect().tables))
-        .map_err(|error| database.address.scrub(error))?;
+        .map_err(|error| database.scrub(error))?;
     let describe = |rows: &[Vec<Option<String>>]| {
         let text = |row: &[Option<String>], column: usize| row[column].clone().unwrap_or_default();
         let mut keys: Vec<(u32, String)> = rows

@@ -32,6 +32,8 @@ pub struct ReadRequest<'a> {
     pub watermark: Option<&'a Watermark>,
     /// Which columns may leave the database, if not all.
     pub keeps: Option<&'a dyn Fn(&str) -> bool>,
+    /// The same pipeline writes to the database.
+    pub is_also_written: bool,
 }
 
 /// A read in progress. Dropping it stops the read.
@@ -47,7 +49,9 @@ pub struct Extraction {
 impl Extraction {
     pub fn start(request: &ReadRequest) -> Result<Self> {
         let database = Database::new(request.kind, request.config, request.root, request.zone)?;
-        Self::open(database.clone(), request).map_err(|error| database.address.scrub(error))
+        // A DuckDB file that is open for reading cannot be opened for writing too.
+        let database = Database { writes: request.is_also_written && request.kind == SourceKind::Duckdb, ..database };
+        Self::open(database.clone(), request).map_err(|error| database.scrub(error))
     }
 
     fn open(database: Database, request: &ReadRequest) -> Result<Self> {
@@ -109,7 +113,7 @@ impl Extraction {
             let all_finished = self.readers.drain(..).all(|reader| reader.join().is_ok());
             return if all_finished { Ok(None) } else { Err(Error::system("the database driver failed")) };
         };
-        let mut chunk = chunk.map_err(|error| self.database.address.scrub(error))?;
+        let mut chunk = chunk.map_err(|error| self.database.scrub(error))?;
         self.notices.append(&mut chunk.notices);
         Ok(Some(chunk))
     }

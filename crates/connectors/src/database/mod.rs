@@ -1,5 +1,6 @@
 //! The databases. Each driver is a [`Session`]; what is read, and how far, is decided once for all.
 
+mod adbc;
 mod address;
 mod catalog;
 mod extract;
@@ -19,16 +20,17 @@ use arrow::{array::Array, util::display::array_value_to_string};
 use chrono_tz::Tz;
 use headwater_spec::{DataType, Error, Result, SourceConfig, SourceKind};
 
-use self::{
-    address::{Address, Security},
-    load::values::{Destination, Payload},
-    rows::Rows,
-};
 pub use self::{
+    adbc::{Ingest, duckdb::Duckdb},
     catalog::{TableDescription, discover},
     extract::{Extraction, ReadRequest},
     load::Load,
     rows::RowChunk,
+};
+use self::{
+    address::{Address, Security},
+    load::values::{Destination, Payload},
+    rows::Rows,
 };
 use crate::mark::Mark;
 use crate::{failed, runtime};
@@ -173,18 +175,41 @@ trait Session: Send {
 struct Database {
     kind: SourceKind,
     address: Address,
+    config: SourceConfig,
+    root: std::path::PathBuf,
     zone: Tz,
     writes: bool,
 }
 
 impl Database {
     fn new(kind: SourceKind, config: &SourceConfig, root: &Path, zone: Tz) -> Result<Self> {
-        let url = config.url.as_ref().ok_or_else(|| Error::definition("the source has no `url`"))?;
-        Ok(Self { kind, address: Address::parse(url.expose(), kind, root)?, zone, writes: false })
+        let url = config.url.as_ref().map(|url| url.expose()).or((kind == SourceKind::Adbc).then_some(""));
+        let address = Address::parse(url.ok_or_else(|| Error::definition("the source has no `url`"))?, kind, root)?;
+        Ok(Self { kind, address, config: config.clone(), root: root.to_owned(), zone, writes: false })
+    }
+
+    /// Takes the secrets out of what a driver or a server has said.
+    fn scrub(&self, error: Error) -> Error {
+        let secrets =
+            self.config.options.iter().filter(|(key, _)| crate::http::sounds_secret(key)).map(|(_, value)| value);
+        let url = self.config.url.iter().filter(|_| self.kind == SourceKind::Adbc);
+        let secrets = secrets.chain(url).map(|own| own.expose()).chain([self.address.password.as_str()]);
+        let message =
+            secrets.filter(|own| !own.is_empty()).fold(error.message, |message, own| message.replace(own, "****"));
+        Error { message, ..error }
     }
 
     fn connect(&self) -> Result<Box<dyn Session>> {
         crate::choose_tls_provider();
+        let Self { config, root, .. } = self;
+        match self.kind {
+            SourceKind::Adbc => return Ok(Box::new(adbc::Adbc::connect(config, root)?)),
+            SourceKind::Duckdb => {
+                let file = Path::new(&self.address.database);
+                return Ok(Box::new(adbc::Adbc::duckdb(file, self.writes, config.driver.as_deref(), root)?));
+            }
+            _ => {}
+        }
         let attempt = |security: Security| -> Result<Box<dyn Session>> {
             Ok(match self.kind {
                 SourceKind::Postgres => Box::new(postgres::Postgres::connect(&self.address, security, self.zone)?),

@@ -283,6 +283,13 @@ impl<'a> Rows<'a> {
         if self.rows == self.batch_rows { self.end_batch() } else { Ok(()) }
     }
 
+    /// For a driver that gives Arrow.
+    pub fn push_batch(&mut self, batch: RecordBatch) -> Result<()> {
+        self.bytes += headwater_rows::size_of_rows(&batch);
+        self.chunk.batches.extend(Some(batch).filter(|batch| batch.num_rows() > 0));
+        if self.bytes >= CHUNK_BYTES { self.end_chunk() } else { Ok(()) }
+    }
+
     fn end_batch(&mut self) -> Result<()> {
         if std::mem::take(&mut self.rows) > 0 {
             let arrays: Vec<ArrayRef> =

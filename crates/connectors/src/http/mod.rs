@@ -10,12 +10,13 @@ use std::{io::Read, time::Duration};
 
 use headwater_spec::{Error, Result};
 use headwater_store::block_on;
+pub use reqwest::Method;
 use reqwest::{
-    Method, StatusCode,
+    StatusCode,
     header::{self, HeaderMap},
     redirect::Policy,
 };
-use url::Url;
+pub use url::Url;
 
 pub use self::{
     auth::{Authorize, Vendor, sounds_secret},

@@ -57,6 +57,8 @@ pub struct Planner<'a> {
     /// That of the pipeline.
     name: &'a str,
     pub warnings: Vec<Error>,
+    /// What runs its frames, if not the built-in engine.
+    pub engine: Option<&'a dyn crate::Transport>,
 }
 
 impl<'a> Planner<'a> {
@@ -75,6 +77,7 @@ impl<'a> Planner<'a> {
             labels: Vec::new(),
             name: "",
             warnings,
+            engine: None,
         })
     }
 
@@ -94,19 +97,23 @@ impl<'a> Planner<'a> {
     pub(crate) fn input(&mut self, is_wanted: impl Fn(&str, &Input) -> bool) -> Result<Frame> {
         let found = self.inputs.iter().find(|(name, input, _)| is_wanted(name, input));
         let (name, input, opened) = found.ok_or_else(|| Error::definition("the pipeline has no such source"))?.clone();
-        let outside = format!("source.{}/{}", self.name, if name.is_empty() { input.kind() } else { name });
-        let (frame, table) = match opened {
-            Opened::Stream(source) => (self.stream(source)?, outside),
-            Opened::Delta(folder) => (self.table(catalog::delta_provider(Table::open(folder)?)?)?, outside),
+        let mut table = format!("source.{}/{}", self.name, if name.is_empty() { input.kind() } else { name });
+        let (frame, files) = match opened {
+            Opened::Stream(source) => (self.stream(source.clone())?, source.parquet_files()),
+            Opened::Delta(folder) => {
+                catalog::delta_provider(Table::open(folder)?).and_then(|(own, files)| Ok((self.table(own)?, files)))?
+            }
             Opened::Lake(name) => {
                 let catalog = self.catalog.ok_or_else(catalog::no_project)?;
                 let (zone, name) = catalog.split(&name)?;
                 let name = catalog.find(zone, name)?;
-                (self.table(catalog.provider(zone, &name, catalog::View::Latest)?)?, format!("{}.{name}", zone.name()))
+                table = format!("{}.{name}", zone.name());
+                let (provider, files) = catalog.provider(zone, &name, catalog::View::Latest)?;
+                (self.table(provider)?, files)
             }
         };
         if let Some(label) = self.labels.last_mut() {
-            (label.table, label.columns) = (table, frame.names().map(str::to_owned).collect());
+            (label.table, label.columns, label.files) = (table, frame.names().map(str::to_owned).collect(), files);
         }
         Ok(frame)
     }
@@ -137,7 +144,7 @@ impl<'a> Planner<'a> {
 
     fn scan(&mut self, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
         self.scans += 1;
-        self.labels.push(Label { provider: provider.clone(), table: String::new(), columns: Vec::new() });
+        self.labels.push(Label { provider: provider.clone(), table: String::new(), columns: Vec::new(), files: None });
         let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(provider), None);
         scan.and_then(LogicalPlanBuilder::build).map_err(failed)
     }
@@ -219,13 +226,18 @@ impl<'a> Planner<'a> {
     }
 
     pub fn run(&self, mut frame: Frame) -> Result<Rows> {
-        if frame.promise == Promise::None && self.input_rows >= FEW_ROWS {
+        // Another engine would have to sort its rows to give them as they were read.
+        let is_free = frame.promise == Promise::None || (frame.promise == Promise::AsRead && self.engine.is_some());
+        if is_free && self.input_rows >= FEW_ROWS {
             frame.order.clear();
         }
         let names: Vec<String> = frame.names().map(str::to_owned).collect();
         let (order, is_numbered) = (frame.order.clone(), frame.promise == Promise::AsRead && frame.order.len() == 1);
         let values: Vec<Expr> = frame.live_ids().iter().map(|id| by_id(id)).collect();
         frame = frame.build(|plan| plan.project(values))?;
+        if let Some(engine) = self.engine {
+            return self.run_on(engine, &frame.plan, &order, &names);
+        }
         if !order.is_empty() {
             frame = frame.build(|plan| plan.sort(order))?;
         }

@@ -95,7 +95,7 @@ impl Step for Unpivot {
         let ids = added.iter().map(|column| Column::new_unqualified(&column.id)).collect();
         let mut frame = frame.build(|plan| plan.unnest_columns_with_options(ids, UnnestOptions::new()))?;
         // Rows that stream as they were read are in this order already.
-        let place = added.pop().filter(|_| frame.promise != crate::frame::Promise::AsRead);
+        let place = added.pop().filter(|_| frame.promise != crate::frame::Promise::AsRead || planner.engine.is_some());
         frame.order.extend(place.map(|place| by_id(&place.id).sort(true, false)));
         frame.with_names([kept, added].concat())
     }

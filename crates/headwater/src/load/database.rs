@@ -39,6 +39,7 @@ impl<'a> DatabaseChunks<'a> {
             zone: loader.project.timezone,
             watermark: ledger.watermark.as_ref().filter(|_| !request.ignores_watermark),
             keeps: hides_columns.then_some(&keeps),
+            is_also_written: false,
         })?;
         let copy = shelf.map(|shelf| TextFiles::new(request, shelf, Vec::new(), None));
         Ok(Self { pass, extraction, reader: None, copy, types: BTreeMap::new(), bytes_read })

@@ -105,6 +105,7 @@ fn erase(
     replayer.batches.iter().try_for_each(|batch| archive::update_manifest(home, batch))?;
     report.warn(replay.warnings);
     (report.status, report.rows.deleted) = (Outcome::Erased, rows);
+    crate::publish::publish(project, entity, home)?;
     record::entity(project, entity, home, "forget", report)
 }
 

@@ -80,7 +80,12 @@ pub fn maintain(project: &Project, options: &MaintainOptions, observer: &dyn Obs
                 return verify::verify(project, home, &ledger, observer, &mut report);
             }
             compact(home, &mut ledger, &mut report)?;
-            expire(home, &ledger, options.retention.or(project.retention), &mut report)
+            // What is published must move on to the new files before the old ones go, and then forget those.
+            let entity = project.entity(&home.entity).ok().filter(|_| home.zone == Zone::Silver && !options.dry_run);
+            let publish = || entity.map_or(Ok(()), |entity| crate::publish::publish(project, entity, home));
+            publish()?;
+            expire(home, &ledger, options.retention.or(project.retention), &mut report)?;
+            publish()
         });
         observer.finished(&home.entity);
         report.errors.extend(outcome.err());

@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod engines;
 pub(crate) mod inputs;
 mod remote;
 mod report;
@@ -32,11 +33,14 @@ mod trace;
 use std::time::Instant;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
-use headwater_engine::{Catalog, CheckResult, Checks, Memory, Planner, check_pipeline, is_out_of_memory, judge};
+use headwater_engine::{
+    Catalog, CheckResult, Checks, Memory, Planner, Transport, check_pipeline, is_out_of_memory, judge,
+};
 use headwater_lake::Lake;
 pub use headwater_spec::{Check, Contract, ContractColumn, Rule, Severity, Tolerance, pipeline::*};
 use headwater_spec::{Error, ErrorKind, Project, Result};
 
+pub use self::engines::available as available_engines;
 pub use self::report::{CheckResults, Metadata, PipelineReport, Status, StepReport, Timing};
 pub(crate) use self::trace::origins;
 use self::{sink::Writer, source::Sources};
@@ -155,6 +159,11 @@ impl<'a> Runner<'a> {
         }
         let lake = options.project.map(Lake::open).transpose()?;
         let catalog = options.project.zip(lake.as_ref()).map(|(project, lake)| Catalog { project, lake });
+        let engine =
+            engines::start(pipeline, options.memory).map_err(|error| pipeline.origin.locate(&["engine"], error))?;
+        if let Some(name) = self.report.metadata.requested_engine.take_if(|_| engine.is_some()) {
+            self.report.metadata.engine = name;
+        }
         let mut sources = Sources::default();
         for (name, input) in pipeline.inputs() {
             let (step, path) = match name {
@@ -166,7 +175,7 @@ impl<'a> Runner<'a> {
         let (reads, mut memory) = (self.report.step_results.len(), options.memory);
         for _ in 0..MAX_ATTEMPTS {
             self.report.restart(reads);
-            match self.attempt(&sources, catalog, memory) {
+            match self.attempt(&sources, catalog, memory, engine.as_deref()) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(error) if is_out_of_memory(&error) && !memory.is_frugal => {
@@ -201,9 +210,16 @@ impl<'a> Runner<'a> {
     }
 
     /// False if the sources' types have changed.
-    fn attempt(&mut self, sources: &Sources, catalog: Option<Catalog>, memory: Memory) -> Result<bool> {
+    fn attempt(
+        &mut self,
+        sources: &Sources,
+        catalog: Option<Catalog>,
+        memory: Memory,
+        engine: Option<&dyn Transport>,
+    ) -> Result<bool> {
         let Self { pipeline, options, .. } = *self;
         let mut planner = Planner::new(catalog, memory)?;
+        planner.engine = engine;
         let mut frame =
             planner.start(pipeline, sources.opened()).map_err(|error| pipeline.origin.locate(&["source"], error))?;
         for (position, transform) in pipeline.transforms.iter().enumerate() {
@@ -217,6 +233,8 @@ impl<'a> Runner<'a> {
         let started = Instant::now();
         let origins = planner.origins(&frame);
         let mut rows = planner.run(frame).map_err(|error| pipeline.origin.locate(&["transforms"], error))?;
+        // The checks run here, on the very rows that are written.
+        planner.engine = None;
         let schema = trace::describe(pipeline, catalog, origins, rows.schema(), &mut self.report)?;
         let mut checks =
             Checks::new(&pipeline.checks, &schema, &mut planner, trace::circumstances(pipeline, catalog, memory)?)?;

@@ -10,8 +10,12 @@ use headwater_connectors::{
     Connection, PathPattern, Spool,
     files::{self, Entry, Folder},
 };
+use headwater_iceberg::{Catalog, Table};
 use headwater_rows::concurrent_map;
-use headwater_spec::{Context, Result, Secret, SourceConfig, SourceKind, pipeline::Origin};
+use headwater_spec::{
+    Context, Result, Secret, SourceConfig, SourceKind,
+    pipeline::{IcebergTable, Origin},
+};
 use headwater_store::{self as store, Draft};
 use indexmap::IndexMap;
 
@@ -70,4 +74,14 @@ impl Remote {
             copy().context(format_args!("download {shown}")).map(|_| local.clone())
         })
     }
+}
+
+/// Opens a table of a catalogue, and connects the store that holds it.
+pub fn iceberg_table(place: &IcebergTable, origin: &Origin) -> Result<Table> {
+    let table = Table::open(Catalog::rest(&place.catalog, &place.table, origin)?)?;
+    table.location().map_or(Ok(()), |folder| connect_to(&folder, place, origin)).map(|()| table)
+}
+
+pub fn connect_to(folder: &Path, place: &IcebergTable, origin: &Origin) -> Result<()> {
+    Remote::connect(&folder.to_string_lossy(), &place.storage_options, origin).map(drop)
 }

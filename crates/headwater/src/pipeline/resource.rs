@@ -15,14 +15,19 @@ pub enum Resource {
 }
 
 impl Resource {
+    fn of_iceberg(place: &headwater_spec::pipeline::IcebergTable) -> Self {
+        Self::Database(place.catalog.url.expose().to_owned(), place.table.to_lowercase())
+    }
+
     /// Without a catalog, the lake's tables are left out.
     pub fn read_by(pipeline: &Pipeline, catalog: Option<Catalog>) -> Vec<Self> {
         let inputs = pipeline.inputs();
         let of_input = |(_, input): &(&str, &Input)| match input {
             Input::File(file) => Some(Self::Path(pipeline.origin.resolve(&file.path))),
-            Input::Database(database) => {
+            Input::Iceberg(input) => Some(Self::of_iceberg(&input.place)),
+            Input::Database(database) | Input::Adbc(database) => {
                 let text = database.query.as_ref().or(database.table.as_ref())?;
-                Some(Self::Database(database.connection.expose().to_owned(), text.to_lowercase()))
+                Some(Self::Database(database.link.connection.expose().to_owned(), text.to_lowercase()))
             }
             Input::Table(table) => {
                 catalog?.split(&table.table).ok().map(|(zone, name)| Self::Table(zone, name.to_owned()))
@@ -39,7 +44,10 @@ impl Resource {
     pub fn written_by(pipeline: &Pipeline) -> Option<Self> {
         Some(match pipeline.sink.as_ref()? {
             Sink::File(file) => Self::Path(pipeline.origin.resolve(&file.path)),
-            Sink::Database(sink) => Self::Database(sink.connection.expose().to_owned(), sink.table.to_lowercase()),
+            Sink::Iceberg(sink) => Self::of_iceberg(&sink.place),
+            Sink::Database(sink) | Sink::Adbc(sink) => {
+                Self::Database(sink.link.connection.expose().to_owned(), sink.table.to_lowercase())
+            }
             Sink::Table(table) => Self::Table(Zone::Gold, table.name().to_owned()),
         })
     }

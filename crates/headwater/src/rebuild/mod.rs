@@ -93,6 +93,7 @@ fn rebuild_entity(
         }
         key.iter().try_for_each(|key| key.register(lake))?;
         home.adopt_draft(options.purge, &[])?;
+        crate::publish::publish(project, entity, &home)?;
         record::entity(project, entity, &home, "rebuild", report)
     })
 }

@@ -119,7 +119,11 @@ impl Input {
     }
 
     pub fn query(connection: &str, query: &str) -> Self {
-        Self::Database(DatabaseInput { connection: connection.into(), query: Some(query.to_owned()), table: None })
+        Self::Database(DatabaseInput {
+            link: crate::DatabaseLink::to(connection),
+            query: Some(query.to_owned()),
+            table: None,
+        })
     }
 
     /// A table of the lake, like `silver.orders`.
@@ -135,8 +139,8 @@ impl Sink {
     }
 
     pub fn database(connection: &str, table: &str) -> Self {
-        let (connection, table) = (connection.into(), table.to_owned());
-        Self::Database(DatabaseSink { connection, table, mode: None, upsert_keys: Vec::new() })
+        let (link, table) = (crate::DatabaseLink::to(connection), table.to_owned());
+        Self::Database(DatabaseSink { link, table, mode: None, upsert_keys: Vec::new() })
     }
 
     /// A table of the lake, like `gold.revenue`.
@@ -146,10 +150,13 @@ impl Sink {
 
     /// `keys` are for [`Mode::Upsert`].
     pub fn with_mode(mut self, new_mode: Mode, keys: &[&str]) -> Self {
-        let (Self::File(FileSink { mode, upsert_keys, .. })
-        | Self::Database(DatabaseSink { mode, upsert_keys, .. })
-        | Self::Table(TableSink { mode, upsert_keys, .. })) = &mut self;
-        (*mode, *upsert_keys) = (Some(new_mode), texts(keys));
+        match &mut self {
+            Self::File(FileSink { mode, upsert_keys, .. })
+            | Self::Database(DatabaseSink { mode, upsert_keys, .. })
+            | Self::Adbc(DatabaseSink { mode, upsert_keys, .. })
+            | Self::Table(TableSink { mode, upsert_keys, .. }) => (*mode, *upsert_keys) = (Some(new_mode), texts(keys)),
+            Self::Iceberg(sink) => sink.mode = Some(new_mode),
+        }
         self
     }
 }

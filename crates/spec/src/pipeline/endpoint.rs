@@ -4,13 +4,17 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Character, Error, FileType, ReadOptions, Result, Secret, SourceKind};
+use crate::{Character, DatabaseLink, Error, FileType, IcebergCatalog, ReadOptions, Result, Secret, SourceKind};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Input {
     File(Box<FileInput>),
     Database(DatabaseInput),
+    /// A database, through the ADBC driver that `driver` names.
+    Adbc(DatabaseInput),
+    /// A table in a REST catalogue.
+    Iceberg(Box<IcebergInput>),
     /// A table of the project's lake.
     Table(TableInput),
 }
@@ -35,6 +39,8 @@ pub enum FileFormat {
     Csv,
     Json,
     Delta,
+    /// A table in a folder, or for a source one of its metadata files.
+    Iceberg,
     /// For sources only.
     Xml,
     /// For sources only.
@@ -91,11 +97,37 @@ pub struct FileOptions {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct DatabaseInput {
-    /// Like postgresql://user:password@host/database, or the path of a SQLite file.
-    pub connection: Secret,
+    #[serde(flatten)]
+    pub link: DatabaseLink,
     /// It wins over `table`.
     pub query: Option<String>,
     pub table: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct IcebergTable {
+    pub catalog: IcebergCatalog,
+    /// Like sales.orders.
+    pub table: String,
+    /// For the store that holds its files. Default: the usual variables.
+    #[serde(default)]
+    pub storage_options: IndexMap<String, Secret>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct IcebergInput {
+    #[serde(flatten)]
+    pub place: IcebergTable,
+    /// Default: the current one.
+    pub snapshot_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct IcebergSink {
+    #[serde(flatten)]
+    pub place: IcebergTable,
+    /// Default: overwrite. It cannot upsert.
+    pub mode: Option<Mode>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -109,6 +141,10 @@ pub struct TableInput {
 pub enum Sink {
     File(FileSink),
     Database(DatabaseSink),
+    /// A database, through the ADBC driver that `driver` names.
+    Adbc(DatabaseSink),
+    /// A table in a REST catalogue.
+    Iceberg(Box<IcebergSink>),
     /// A table in the gold zone of the project's lake.
     Table(TableSink),
 }
@@ -162,8 +198,8 @@ pub enum Codec {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct DatabaseSink {
-    /// Like postgresql://user:password@host/database, or the path of a SQLite file.
-    pub connection: Secret,
+    #[serde(flatten)]
+    pub link: DatabaseLink,
     /// It is created if it is missing.
     pub table: String,
     /// Default: append.
@@ -199,22 +235,27 @@ pub enum Mode {
 }
 
 impl Sink {
-    pub(crate) fn chosen_mode(&self) -> Option<Mode> {
-        let (Self::File(FileSink { mode, .. })
-        | Self::Database(DatabaseSink { mode, .. })
-        | Self::Table(TableSink { mode, .. })) = self;
-        *mode
+    /// Its `mode`, and its `upsert_keys`.
+    pub(crate) fn chosen(&self) -> (Option<Mode>, &[String]) {
+        match self {
+            Self::File(FileSink { mode, upsert_keys, .. })
+            | Self::Database(DatabaseSink { mode, upsert_keys, .. })
+            | Self::Adbc(DatabaseSink { mode, upsert_keys, .. })
+            | Self::Table(TableSink { mode, upsert_keys, .. }) => (*mode, upsert_keys),
+            Self::Iceberg(sink) => (sink.mode, &[]),
+        }
     }
 
     pub fn mode(&self) -> Mode {
-        self.chosen_mode().unwrap_or(if matches!(self, Self::Database(_)) { Mode::Append } else { Mode::Replace })
+        self.chosen().0.unwrap_or(if matches!(self, Self::Database(_) | Self::Adbc(_)) {
+            Mode::Append
+        } else {
+            Mode::Replace
+        })
     }
 
     pub fn upsert_keys(&self) -> &[String] {
-        let (Self::File(FileSink { upsert_keys, .. })
-        | Self::Database(DatabaseSink { upsert_keys, .. })
-        | Self::Table(TableSink { upsert_keys, .. })) = self;
-        upsert_keys
+        self.chosen().1
     }
 
     /// Its `type`.
@@ -222,6 +263,8 @@ impl Sink {
         match self {
             Self::File(_) => "file",
             Self::Database(_) => "database",
+            Self::Adbc(_) => "adbc",
+            Self::Iceberg(_) => "iceberg",
             Self::Table(_) => "table",
         }
     }
@@ -233,6 +276,8 @@ impl Input {
         match self {
             Self::File(_) => "file",
             Self::Database(_) => "database",
+            Self::Adbc(_) => "adbc",
+            Self::Iceberg(_) => "iceberg",
             Self::Table(_) => "table",
         }
     }
@@ -262,10 +307,9 @@ impl SourceKind {
     pub fn of_connection(connection: &Secret) -> Result<Self> {
         let text = connection.expose().trim().to_lowercase();
         let scheme = text.split_once("://").map(|(scheme, _)| scheme.split('+').next().unwrap_or(scheme));
-        let is_duckdb = scheme.map_or(text.ends_with(".duckdb") || text.ends_with(".ddb"), |name| name == "duckdb");
         match scheme {
-            _ if is_duckdb => Err(Error::definition("this build cannot open a DuckDB database")
-                .remedy("export its table to Parquet, or use another database")),
+            Some("duckdb") => Ok(Self::Duckdb),
+            None if text.ends_with(".duckdb") || text.ends_with(".ddb") => Ok(Self::Duckdb),
             Some("postgres" | "postgresql") => Ok(Self::Postgres),
             Some("mysql" | "mariadb") => Ok(Self::Mysql),
             Some("sqlserver" | "mssql") => Ok(Self::Sqlserver),
@@ -273,7 +317,7 @@ impl SourceKind {
             Some("sqlite") => Ok(Self::Sqlite),
             None if [".db", ".sqlite", ".sqlite3", ".db3"].iter().any(|end| text.ends_with(end)) => Ok(Self::Sqlite),
             _ => Err(Error::definition("`connection` names no database that Headwater knows")
-                .remedy("start it with postgresql://, mysql://, sqlserver://, oracle:// or sqlite://")),
+                .remedy("start it with postgresql://, mysql://, sqlserver://, oracle://, sqlite:// or duckdb://; or use `type: adbc`")),
         }
     }
 }

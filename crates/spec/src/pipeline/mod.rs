@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 mod endpoint;
+mod engine;
 mod rules;
 pub mod transform;
 
@@ -13,9 +14,10 @@ use serde::Deserialize;
 
 pub use self::{
     endpoint::{
-        Codec, DatabaseInput, DatabaseSink, FileFormat, FileInput, FileOptions, FileSink, Input, Mode, Sink,
-        SinkOptions, TableInput, TableSink,
+        Codec, DatabaseInput, DatabaseSink, FileFormat, FileInput, FileOptions, FileSink, IcebergInput, IcebergSink,
+        IcebergTable, Input, Mode, Sink, SinkOptions, TableInput, TableSink,
     },
+    engine::{Engine, Engines},
     transform::Transform,
 };
 use crate::{Check, Error, Variables, yaml::Node};
@@ -50,6 +52,7 @@ pub struct Origin {
     pub root: PathBuf,
     pub(crate) node: Option<Arc<Node>>,
     pub variables: Variables,
+    pub engines: Engines,
 }
 
 impl std::fmt::Debug for Origin {
@@ -89,41 +92,5 @@ impl Pipeline {
             _ => None,
         });
         main.chain(self.sources.iter().map(|(name, input)| (name.as_str(), input))).chain(inline).collect()
-    }
-}
-
-/// What runs a pipeline. This build has the built-in engine alone, which stands in for all but Spark.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Engine {
-    Datafusion,
-    Duckdb,
-    Polars,
-    Pandas,
-    Spark,
-    Bigquery,
-    Snowflake,
-    Trino,
-    Postgres,
-    Mysql,
-    Clickhouse,
-    Sqlite,
-}
-
-impl Engine {
-    pub const BUILT_IN: Self = Self::Datafusion;
-}
-
-impl std::fmt::Display for Engine {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl std::str::FromStr for Engine {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        serde_json::from_value(text.to_lowercase().into()).map_err(Error::definition)
     }
 }

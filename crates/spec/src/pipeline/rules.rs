@@ -20,8 +20,19 @@ impl Pipeline {
             (Some(input), true) => rules.input(&["source"], input),
             _ => self.sources.iter().for_each(|(name, input)| rules.input(&["sources", name], input)),
         }
-        if self.engine == Some(Engine::Spark) {
-            rules.report(&["engine"], "this build has no Spark engine", "remove `engine`, or pass --engine datafusion");
+        match self.engine {
+            Some(Engine::Spark) if self.origin.engines.spark.url.is_none() => {
+                rules.report(
+                    &["engine"],
+                    "Spark has no address",
+                    "set `engines.spark.url` or SPARK_REMOTE, or pass --engine datafusion",
+                );
+            }
+            None | Some(Engine::Datafusion | Engine::Duckdb | Engine::Spark) => {}
+            Some(absent) if self.origin.engines.is_forced => {
+                rules.report(&["engine"], format!("there is no {absent} engine"), "use datafusion, duckdb or spark");
+            }
+            Some(_) => {}
         }
         for (position, transform) in self.transforms.iter().enumerate() {
             rules.transform(&["transforms", &position.to_string()], transform);
@@ -63,13 +74,32 @@ impl Rules<'_> {
     fn input(&mut self, at: &[&str], input: &Input) {
         match input {
             Input::File(file) => self.path(at, &file.path),
-            Input::Database(database) => {
-                self.add(at, SourceKind::of_connection(&database.connection).err());
+            Input::Iceberg(input) => self.iceberg(at, &input.place),
+            Input::Database(database) | Input::Adbc(database) => {
+                self.database(at, &database.link, input.kind());
                 if database.query.is_none() && database.table.is_none() {
                     self.report(at, "a database source reads a `table` or a `query`", "set one of them");
                 }
             }
             Input::Table(_) => {}
+        }
+    }
+
+    fn database(&mut self, at: &[&str], link: &crate::DatabaseLink, kind: &str) {
+        match link.kind() {
+            _ if kind == "adbc" && link.driver.is_none() => {
+                self.report(at, "`driver` is missing", "give the path of the driver's library")
+            }
+            Ok(own) if own != SourceKind::Adbc && !link.options.is_empty() => {
+                self.report(at, "`options` are for an ADBC driver", "put them in `connection`");
+            }
+            other => self.add(at, other.err()),
+        }
+    }
+
+    fn iceberg(&mut self, at: &[&str], place: &super::IcebergTable) {
+        if !place.table.contains('.') {
+            self.report(at, "`table` has no namespace", format!("write it like sales.{}", place.table));
         }
     }
 
@@ -106,24 +136,28 @@ impl Rules<'_> {
 
     fn sink(&mut self, sink: &Sink) {
         let (at, upserts) = (&["sink"], sink.mode() == Mode::Upsert);
-        if upserts && sink.upsert_keys().is_empty() {
+        if upserts && matches!(sink, Sink::Iceberg(_)) {
+            self.report(at, "an Iceberg table cannot be upserted", "overwrite it, or append");
+        } else if upserts && sink.upsert_keys().is_empty() {
             self.report(at, "an upsert needs `upsert_keys`", "list the columns that identify a row");
         }
-        if !sink.upsert_keys().is_empty() && sink.chosen_mode().is_none() {
+        if !sink.upsert_keys().is_empty() && sink.chosen().0.is_none() {
             self.report(at, "`upsert_keys` is given, but no `mode`", "add `mode: upsert`, or remove the keys");
         }
         match sink {
             Sink::File(file) => {
                 self.path(at, &file.path);
                 if matches!(file.format, Some(FileFormat::Xml | FileFormat::Xlsx)) {
-                    self.report(&["sink", "format"], "this format can only be read", "use parquet, csv, json or delta");
-                }
-                if file.format == Some(FileFormat::Delta) && file.path.starts_with("sftp://") {
                     self.report(
                         &["sink", "format"],
-                        "a Delta table cannot be committed safely over SFTP",
-                        "use parquet",
+                        "this format can only be read",
+                        "use parquet, csv, json, delta or iceberg",
                     );
+                }
+                if matches!(file.format, Some(FileFormat::Delta | FileFormat::Iceberg))
+                    && file.path.starts_with("sftp://")
+                {
+                    self.report(&["sink", "format"], "a table cannot be committed safely over SFTP", "use parquet");
                 }
                 if upserts && (file.format != Some(FileFormat::Delta) || !file.partition_by.is_empty()) {
                     let message = "of files, only a Delta table without partitions can be upserted";
@@ -133,7 +167,17 @@ impl Rules<'_> {
                     self.report(&["sink", "options"], "`delimiter` is empty or a quote", "choose another character");
                 }
             }
-            Sink::Database(database) => self.add(at, SourceKind::of_connection(&database.connection).err()),
+            Sink::Database(database) | Sink::Adbc(database) => {
+                self.database(at, &database.link, sink.kind());
+                if upserts && database.link.kind() == Ok(SourceKind::Adbc) {
+                    self.report(
+                        &["sink", "mode"],
+                        "ADBC has no upsert",
+                        "append to another table, and merge from there",
+                    );
+                }
+            }
+            Sink::Iceberg(sink) => self.iceberg(at, &sink.place),
             Sink::Table(table) => {
                 self.add(&["sink", "table"], table.name().parse::<Name>().err());
                 if table.table.split_once('.').is_some_and(|(zone, _)| !zone.eq_ignore_ascii_case("gold")) {

@@ -25,6 +25,9 @@ pub enum SourceKind {
     Sqlserver,
     Oracle,
     Sqlite,
+    Duckdb,
+    /// Any database that has an ADBC driver.
+    Adbc,
     Rest,
     Heartpace,
     Salesforce,
@@ -65,7 +68,7 @@ impl SourceKind {
         use SourceKind::*;
         match self {
             Staging | Local | S3 | Azure | Sftp | Sharepoint | GoogleDrive | Manual => Family::Files,
-            Postgres | Mysql | Sqlserver | Oracle | Sqlite => Family::Database,
+            Postgres | Mysql | Sqlserver | Oracle | Sqlite | Duckdb | Adbc => Family::Database,
             Rest | Heartpace | Salesforce | Talkdesk | Teams | GoogleSheets => Family::Api,
             Sqs | ServiceBus | Redis => Family::Queue,
             Command => Family::Command,
@@ -92,6 +95,8 @@ impl SourceKind {
             GoogleDrive => &[FILES, HTTP, "folder"],
             Manual => &["batch"],
             Postgres | Mysql | Sqlserver | Oracle | Sqlite => &[DATABASE],
+            Duckdb => &[DATABASE, "driver"],
+            Adbc => &[DATABASE, "driver options"],
             Rest | Heartpace => &[HTTP, PAGES],
             Salesforce => &[HTTP, "path params table columns where query watermark watermark_start lookback"],
             Talkdesk => &[HTTP, "path body records report window"],

@@ -2,6 +2,7 @@
 
 mod api;
 mod kind;
+mod link;
 pub(crate) mod rules;
 
 use std::{fmt, ops::Range, str::FromStr};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     api::{Auth, KeyPlace, Method, Oauth2, Pagination, PagingKind, ParamPlace, Payload},
     kind::{Family, SourceKind},
+    link::{DatabaseLink, IcebergCatalog},
 };
 use crate::{
     Error, FileType, ReadOptions, Result,
@@ -51,6 +53,10 @@ pub struct SourceConfig {
 
     /// Where the source is, like postgres://user:password@host/database, s3://bucket/prefix or https://host/v1.
     pub url: Option<Secret>,
+    /// ADBC: the driver's library, or the name that it is installed under. DuckDB: its library.
+    pub driver: Option<String>,
+    /// ADBC: the driver's own options.
+    pub options: IndexMap<String, Secret>,
     /// Databases: a table, view, function or stored procedure, with any arguments in brackets.
     pub table: Option<String>,
     /// Databases: the names or SQL expressions to read from `table`. Default: all columns.
@@ -190,7 +196,7 @@ impl SourceConfig {
     /// All rows of a table or a query.
     pub fn of_database(input: &DatabaseInput) -> Self {
         let table = input.table.clone().filter(|_| input.query.is_none());
-        Self { url: Some(input.connection.clone()), query: input.query.clone(), table, ..Self::default() }
+        Self { query: input.query.clone(), table, ..input.link.config() }
     }
 
     /// The connection to a pipeline's store.

@@ -58,6 +58,7 @@ impl Rules<'_> {
             Sqs => (has_url || config.queue.is_some(), "the queue's `url`, or its name as `queue`"),
             ServiceBus => (has_url || config.connection_string.is_some(), "a `connection_string` or a `url`"),
             Command => (!config.command.is_empty(), "a `command`"),
+            Adbc => (config.driver.is_some(), "a `driver`"),
             _ => (has_url, "a `url`"),
         };
         if !is_met {

@@ -24,13 +24,13 @@ use self::{
     statements::Statements,
     values::{Destination, Payload},
 };
-use super::{Column, Database, Session, address::Address, catalog};
+use super::{Column, Database, Session, catalog};
 
 const PAYLOAD_BYTES: usize = 2 << 20;
 
 /// Dropping it before [`Load::commit`] leaves the table as it was.
 pub struct Load {
-    address: Address,
+    database: Database,
     session: Box<dyn Session>,
     statements: Statements,
     mode: Mode,
@@ -78,15 +78,15 @@ impl Load {
         root: &Path,
         is_also_read: bool,
     ) -> Result<Self> {
-        let kind = SourceKind::of_connection(&sink.connection)?;
-        let address = Address::parse(sink.connection.expose(), kind, root)?;
-        let new_file =
-            Some(PathBuf::from(&address.database)).filter(|path| kind == SourceKind::Sqlite && !path.exists());
+        let kind = sink.link.kind()?;
+        let database = Database { writes: true, ..Database::new(kind, &sink.link.config(), root, chrono_tz::UTC)? };
+        let is_file = matches!(kind, SourceKind::Sqlite | SourceKind::Duckdb);
+        let new_file = Some(PathBuf::from(&database.address.database)).filter(|path| is_file && !path.exists());
         if let Some(folder) = new_file.as_deref().and_then(Path::parent) {
             std::fs::create_dir_all(folder).context(format_args!("create {}", folder.display()))?;
         }
-        let mut session = Database { kind, address: address.clone(), zone: chrono_tz::UTC, writes: true }.connect()?;
-        let (name, _) = catalog::resolve_name(&mut *session, &sink.table).map_err(|error| address.scrub(error))?;
+        let mut session = database.connect()?;
+        let (name, _) = catalog::resolve_name(&mut *session, &sink.table).map_err(|error| database.scrub(error))?;
         let mut statements = Statements::new(kind, session.dialect(), name);
         let stored = session.describe(&format!("SELECT * FROM {}", statements.table)).ok();
         let mut fields = fields.to_vec();
@@ -105,14 +105,14 @@ impl Load {
         let keys = keys.iter().map(|&key| (key, false)).collect();
         let (pending, jobs) = Default::default();
         let mut load =
-            Self { address, session, statements, mode, fields, keys, route, destination, pending, jobs, new_file };
+            Self { database, session, statements, mode, fields, keys, route, destination, pending, jobs, new_file };
         let start = load.statements.start(route, mode, &load.fields, &load.keys);
         load.execute(&start).map(|()| load)
     }
 
     fn explain(&self, error: Error) -> Error {
         let message = format!("cannot write to {}: {}", self.statements.table, error.message);
-        self.address.scrub(Error { message, ..error })
+        self.database.scrub(Error { message, ..error })
     }
 
     fn execute(&mut self, statements: &[String]) -> Result<()> {

@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType as Arrow, FieldRef};
 use headwater_formats::data_type_of;
 use headwater_spec::{
     DataType,
-    SourceKind::{self, Mysql, Oracle, Postgres, Sqlite, Sqlserver},
+    SourceKind::{self, Duckdb, Mysql, Oracle, Postgres, Sqlite, Sqlserver},
     pipeline::Mode,
 };
 
@@ -45,20 +45,21 @@ impl Statements {
         self.first_table = match (route, self.kind) {
             (Route::Direct, _) => self.table.clone(),
             (Route::Staged, Sqlserver) => format!("#{}", self.helper),
-            (Route::Staged, Postgres | Sqlite) => self.helper.clone(),
+            (Route::Staged, Postgres | Sqlite | Duckdb) => self.helper.clone(),
             _ => self.beside(&self.helper),
         };
         let into = format!("{} ({})", self.first_table, self.list(fields, ""));
         Destination { kind: self.kind, dialect: self.dialect, into }
     }
 
-    /// A key is given a length where the database could not index it otherwise.
+    /// DuckDB takes PostgreSQL's names. A key is given a length where the database could not index it otherwise.
     fn column_type(&self, arrow: &Arrow, is_key: bool) -> String {
         let by_kind = |names: [&str; 5]| {
             names[[Postgres, Mysql, Sqlserver, Oracle, Sqlite].iter().position(|kind| *kind == self.kind).unwrap_or(0)]
                 .to_owned()
         };
         match data_type_of(arrow) {
+            _ if arrow.is_nested() && self.kind == Duckdb => "JSON".to_owned(),
             _ if arrow.is_nested() => by_kind(["jsonb", "JSON", "nvarchar(max)", "CLOB", "TEXT"]),
             _ if matches!(arrow, Arrow::Time32(_) | Arrow::Time64(_)) => {
                 by_kind(["time", "TIME(6)", "time", "VARCHAR2(20)", "TEXT"])
@@ -92,6 +93,7 @@ impl Statements {
         let Self { table, first_table: first, .. } = self;
         let mut statements: Vec<String> = match self.kind {
             Postgres => vec!["BEGIN READ WRITE".into()],
+            Duckdb => vec!["BEGIN".into()],
             // Strict mode makes a value that is too long or too large an error, where it would be cut.
             Mysql => vec!["SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), autocommit = 0".into()],
             Sqlserver => vec!["SET XACT_ABORT ON; BEGIN TRANSACTION".into()],
@@ -134,7 +136,9 @@ impl Statements {
             Route::Direct => Vec::new(),
             Route::NewTable { replaces } => {
                 let key = self.list(keys.iter().map(|(key, _)| &fields[*key]), "");
-                let index = (!keys.is_empty()).then(|| format!("CREATE INDEX {}_key ON {first} ({key})", self.helper));
+                // DuckDB cannot rename a table that has an index.
+                let index = (!keys.is_empty() && self.kind != Duckdb)
+                    .then(|| format!("CREATE INDEX {}_key ON {first} ({key})", self.helper));
                 index.into_iter().chain(self.swap(replaces)).collect()
             }
             Route::Staged if mode == Mode::Upsert => self.merge(fields, keys),
@@ -205,6 +209,7 @@ impl Statements {
                     .chain([matched, format!("INSERT INTO {table} ({columns}) SELECT {columns} FROM {first}")])
                     .collect();
             }
+            Duckdb => (format!("ANALYZE {first}"), format!("UPDATE {table} t SET {set} FROM {first} s WHERE {same}")),
             Mysql => ("DO 0".to_owned(), format!("UPDATE {table} t JOIN {first} s ON {same} SET {set}")),
             Oracle => (
                 format!("LOCK TABLE {table} IN EXCLUSIVE MODE"),

@@ -82,7 +82,7 @@ impl Destination {
             DataType::Binary if self.kind == SourceKind::Postgres => Ok(Arc::new(
                 spell(array, true)?.iter().map(|hex| Some(format!("\\x{}", hex?))).collect::<StringArray>(),
             )),
-            _ if self.kind == SourceKind::Postgres => Ok(array.clone()),
+            _ if matches!(self.kind, SourceKind::Postgres | SourceKind::Duckdb) => Ok(array.clone()),
             DataType::Float64
                 if array.as_primitive::<Float64Type>().iter().flatten().any(|number| !number.is_finite()) =>
             {

@@ -3,6 +3,7 @@
 mod delta;
 mod file;
 mod folder;
+mod iceberg;
 mod parts;
 mod remote;
 
@@ -12,7 +13,7 @@ use arrow::{
     array::RecordBatch,
     datatypes::{DataType, Field, FieldRef, SchemaRef},
 };
-use headwater_connectors::database::Load;
+use headwater_connectors::database::{Ingest, Load};
 use headwater_engine::{Checks, Circumstances, Planner};
 use headwater_formats::{Lines, packing_of};
 use headwater_lake::{Lake, Zone};
@@ -21,16 +22,16 @@ use headwater_rows::{
     convert::{arrange, match_columns},
 };
 use headwater_spec::{
-    Error, Result, Rule, names,
+    Error, Result, Rule, SourceKind, names,
     pipeline::{Codec, FileFormat, FileSink, Input, Mode, Pipeline, Sink},
 };
 
 pub use self::parts::NULL_PARTITION;
-use self::{delta::DeltaTable, file::OneFile, folder::Folder, remote::Uploading};
+use self::{delta::DeltaTable, file::OneFile, folder::Folder, iceberg::IcebergTable, remote::Uploading};
 use super::{
     PipelineOptions,
-    remote::Remote,
-    source::{format_of, is_delta},
+    remote::{Remote, connect_to, iceberg_table},
+    source::{format_of, is_delta, is_iceberg, is_same_database},
 };
 
 trait Output {
@@ -46,6 +47,16 @@ impl Output for Load {
 
     fn commit(self: Box<Self>) -> Result<()> {
         Load::commit(*self)
+    }
+}
+
+impl Output for Ingest {
+    fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        Ingest::write(self, batch)
+    }
+
+    fn commit(self: Box<Self>) -> Result<()> {
+        Ingest::commit(*self)
     }
 }
 
@@ -118,18 +129,40 @@ impl Writer {
             Vec::new()
         };
         let held_bytes = options.memory.pool_bytes() / 4;
-        let mut is_done = false;
-        let mut once = |mut table: DeltaTable| -> Result<Box<dyn Output>> {
-            if let Some(slot) = options.slot.filter(|_| mode == Mode::Append) {
-                is_done = !table.claim(format!("headwater/{}/{slot}", pipeline.name))?;
+        let transaction =
+            options.slot.filter(|_| mode == Mode::Append).map(|slot| format!("headwater/{}/{slot}", pipeline.name));
+        let is_done = std::cell::Cell::new(false);
+        let once = |mut table: DeltaTable| -> Result<Box<dyn Output>> {
+            if let Some(transaction) = transaction.clone() {
+                is_done.set(!table.claim(transaction)?);
             }
+            Ok(Box::new(table))
+        };
+        let iceberg = |table, connect| -> Result<Box<dyn Output>> {
+            if !partition_by.is_empty() {
+                return Err(
+                    Error::definition("an Iceberg table is written without partitions").remedy("remove `partition_by`")
+                );
+            }
+            let table = IcebergTable::open(table, connect, mode, &fields, transaction.clone())?;
+            is_done.set(table.is_done());
             Ok(Box::new(table))
         };
         let output: Option<Box<dyn Output>> = match sink {
             _ if options.dry_run => None,
-            Sink::Database(sink) => {
-                let is_same = |(_, input): &(&str, &Input)| matches!(input, Input::Database(source) if source.connection.expose() == sink.connection.expose());
+            Sink::Database(sink) | Sink::Adbc(sink) if sink.link.kind()? == SourceKind::Adbc => {
+                Some(Box::new(Ingest::begin(sink, mode, &fields, root)?))
+            }
+            Sink::Database(sink) | Sink::Adbc(sink) => {
+                let is_same = |(_, input): &(&str, &Input)| matches!(input, Input::Database(source) if is_same_database(&source.link, &sink.link));
                 Some(Box::new(Load::begin(sink, mode, &fields, &keys, root, pipeline.inputs().iter().any(is_same))?))
+            }
+            Sink::Iceberg(sink) => {
+                let (place, origin) = (sink.place.clone(), pipeline.origin.clone());
+                Some(iceberg(
+                    iceberg_table(&place, &origin)?,
+                    Box::new(move |folder: &Path| connect_to(folder, &place, &origin)),
+                )?)
             }
             Sink::Table(table) => {
                 let project = options.project.ok_or_else(headwater_engine::no_project)?;
@@ -142,6 +175,10 @@ impl Writer {
                 let path = pipeline.origin.resolve(&file.path);
                 let remote = Remote::connect(&file.path, &file.storage_options, &pipeline.origin)?;
                 Some(match encoding(file, &path, is_delta(&path, remote.as_ref())?)? {
+                    _ if is_iceberg(file.format, &path, remote.as_ref())? => iceberg(
+                        headwater_iceberg::Table::open(headwater_iceberg::Catalog::Folder(path))?,
+                        Box::new(|_: &Path| Ok(())),
+                    )?,
                     None => once(DeltaTable::open(path, None, mode, &fields, &keys, &partition_by, held_bytes)?)?,
                     Some(written) => {
                         let extension = (!partition_by.is_empty()).then(|| written.1.clone());
@@ -161,7 +198,7 @@ impl Writer {
                 })
             }
         };
-        Ok(Self { output, fields, key_check: key_check.transpose()?, is_done })
+        Ok(Self { output, fields, key_check: key_check.transpose()?, is_done: is_done.get() })
     }
 
     pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
@@ -180,7 +217,7 @@ impl Writer {
     }
 }
 
-/// How a sink's files are written, and their extension. `None` for a Delta table.
+/// How a sink's files are written, and their extension. `None` for a table.
 fn encoding(sink: &FileSink, path: &Path, holds_delta: bool) -> Result<Option<(Encoding, String)>> {
     let (options, name) = (&sink.options, path.to_string_lossy().to_lowercase());
     let (delimiter, extension) = match format_of(sink.format, path).unwrap_or(FileFormat::Parquet) {
@@ -189,6 +226,7 @@ fn encoding(sink: &FileSink, path: &Path, holds_delta: bool) -> Result<Option<(E
         _ if holds_delta => {
             return Err(Error::definition(format!("{} is a Delta table", path.display())).remedy("set `format: delta`"));
         }
+        FileFormat::Iceberg => return Ok(None),
         FileFormat::Parquet => {
             return Ok(Some((
                 Encoding::Parquet { codec: options.compression, group_rows: options.row_group_size },

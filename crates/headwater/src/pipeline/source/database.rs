@@ -23,15 +23,23 @@ pub struct Query {
     kind: SourceKind,
     config: SourceConfig,
     root: PathBuf,
+    is_also_written: bool,
     /// A query may be costly, so the read that showed its columns goes on. A table is read again, with fewer.
     started: Mutex<Option<(Option<RowChunk>, Extraction)>>,
     no_files: Files,
 }
 
 impl Query {
-    pub fn new(input: &DatabaseInput, root: &Path) -> Result<Self> {
-        let (kind, config) = (SourceKind::of_connection(&input.connection)?, SourceConfig::of_database(input));
-        Ok(Self { kind, config, root: root.to_owned(), started: Mutex::default(), no_files: Files::default() })
+    pub fn new(input: &DatabaseInput, root: &Path, is_also_written: bool) -> Result<Self> {
+        let (kind, config) = (input.link.kind()?, SourceConfig::of_database(input));
+        Ok(Self {
+            kind,
+            config,
+            root: root.to_owned(),
+            is_also_written,
+            started: Mutex::default(),
+            no_files: Files::default(),
+        })
     }
 
     fn start(&self, keeps: Option<&dyn Fn(&str) -> bool>) -> Result<Extraction> {
@@ -44,6 +52,7 @@ impl Query {
             zone: chrono_tz::UTC,
             watermark: None,
             keeps,
+            is_also_written: self.is_also_written,
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod database;
 mod files;
+mod iceberg;
 mod parquet;
 mod text;
 mod typed;
@@ -14,8 +15,8 @@ use headwater_spec::{
     pipeline::{FileFormat, FileInput, Input, Origin, Pipeline, Sink},
 };
 
-use self::{database::Query, files::Files, parquet::Parquet, text::TextFiles, typed::Typed};
-use super::remote::Remote;
+use self::{database::Query, files::Files, iceberg::Iceberg, parquet::Parquet, text::TextFiles, typed::Typed};
+use super::remote::{Remote, iceberg_table};
 
 #[derive(Default)]
 pub struct Sources {
@@ -29,11 +30,25 @@ pub fn format_of(given: Option<FileFormat>, path: &Path) -> Option<FileFormat> {
     given.or_else(|| Some(headwater_formats::file_type(path.to_str()?, &Default::default())?.into()))
 }
 
+/// Two spellings of one file count as the same.
+pub fn is_same_database(a: &headwater_spec::DatabaseLink, b: &headwater_spec::DatabaseLink) -> bool {
+    let file = |link: &'_ headwater_spec::DatabaseLink| link.connection.expose().rsplit('/').next().map(str::to_owned);
+    a.kind() == b.kind() && file(a) == file(b)
+}
+
 pub fn is_delta(path: &Path, remote: Option<&Remote>) -> Result<bool> {
     match remote {
         Some(remote) => Ok(remote.folder.find(&remote.path.join("_delta_log"))?.is_some()),
         None => Ok(path.join("_delta_log").is_dir()),
     }
+}
+
+/// Read as files, a table's folder would also give the rows that it has deleted.
+pub fn is_iceberg(format: Option<FileFormat>, path: &Path, remote: Option<&Remote>) -> Result<bool> {
+    Ok(format == Some(FileFormat::Iceberg)
+        || (format != Some(FileFormat::Json)
+            && remote.is_none_or(|own| own.is_connected)
+            && headwater_iceberg::is_table(path)?))
 }
 
 impl Sources {
@@ -44,7 +59,14 @@ impl Sources {
             if let Some(Sink::File(sink)) = &pipeline.sink { Some(pipeline.origin.resolve(&sink.path)) } else { None };
         let opened = match input {
             Input::Table(table) => Opened::Lake(table.table.clone()),
-            Input::Database(database) => self.add_typed(Typed::open(Box::new(Query::new(database, root)?))?),
+            Input::Database(database) | Input::Adbc(database) => {
+                let is_also_written = matches!(&pipeline.sink, Some(Sink::Database(sink)) if is_same_database(&sink.link, &database.link));
+                self.add_typed(Typed::open(Box::new(Query::new(database, root, is_also_written)?))?)
+            }
+            Input::Iceberg(input) => {
+                let scan = iceberg_table(&input.place, &pipeline.origin)?.scan(input.snapshot_id.as_deref())?;
+                Opened::Stream(Arc::new(Iceberg::open(scan)?))
+            }
             Input::File(file) => self.open_files(file, &pipeline.origin, sink.as_deref())?,
         };
         self.opened.push(opened);
@@ -66,6 +88,10 @@ impl Sources {
                     Err(Error::definition("a Delta table cannot be read over SFTP").remedy("copy it to a folder first"))
                 }
             };
+        }
+        if is_iceberg(input.format, &path, remote.as_ref())? {
+            let table = headwater_iceberg::Table::open(headwater_iceberg::Catalog::Folder(path))?;
+            return Ok(Opened::Stream(Arc::new(Iceberg::open(table.scan(None)?)?)));
         }
         let given = input.format.or(input.options.read.file_type.map(FileFormat::from));
         let files = match remote {

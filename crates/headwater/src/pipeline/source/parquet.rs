@@ -73,6 +73,10 @@ impl Readable for Parquet {
         Size { rows: self.opened.iter().map(DataFile::rows).sum(), row_bytes: self.opened[0].row_bytes() }
     }
 
+    fn parquet_files(&self) -> Option<Vec<std::path::PathBuf>> {
+        self.opened.iter().all(|file| file.fields() == self.fields).then(|| self.files.places().to_vec())
+    }
+
     fn open(self: Arc<Self>, fields: Vec<FieldRef>) -> Result<Jobs> {
         let groups =
             self.opened.iter().enumerate().flat_map(|(file, data)| (0..data.groups()).map(move |group| (file, group)));
