@@ -16,6 +16,7 @@ from deltalake import DeltaTable
 
 from bench.console import report as report_console
 from bench.data import Inputs
+from bench.engines import report as report_engines
 from bench.sweep import report as report_sweep
 from bench.timing import timed
 
@@ -139,8 +140,13 @@ def sweep(binary: Path, scratch: Path, _: float) -> bool:
     return True
 
 
+def engines(binary: Path, scratch: Path, _: float) -> bool:
+    report_engines(Inputs(scratch / "inputs", 1), scratch / "project", binary)
+    return True
+
+
 def main() -> None:
-    checks = {check.__name__: check for check in (kills, batches, scale, console, sweep)}
+    checks = {check.__name__: check for check in (kills, batches, scale, console, sweep, engines)}
     parser = argparse.ArgumentParser(prog="scripts/stress", description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)

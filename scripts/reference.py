@@ -29,7 +29,7 @@ class Page:
         """Gives a link to it."""
         keys = {key: own for key, own in schema["properties"].items() if "const" not in own}
         tag = next((f"{key}: {own['const']}" for key, own in schema["properties"].items() if "const" in own), "")
-        identity = json.dumps([tag, keys])
+        identity = json.dumps([tag, {key: own.get("description") for key, own in keys.items()}])
         if identity not in self.titles:
             self.titles[identity], place = f"{title} ({tag})" if tag else title, len(self.sections)
             self.sections.append("")

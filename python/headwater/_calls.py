@@ -59,15 +59,19 @@ class Result:
 def run(
     file: PathLike | None = None,
     *,
-    only: str | Sequence[str] = (),
+    only: str | Sequence[str] | None = None,
     at: date | str | None = None,
     variables: Mapping[str, object] | None = None,
     env: str | None = None,
+    profile: str | None = None,
     engine: str | None = None,
+    workers: int | None = None,
     memory_limit: str | None = None,
+    due: bool = False,
     dry_run: bool = False,
     full: bool = False,
     allow_deletes: bool = False,
+    no_fail_on_checks: bool = False,
     cwd: PathLike | None = None,
     check: bool = True,
 ) -> Result:
@@ -75,9 +79,12 @@ def run(
 
     A failure raises `HeadwaterError`. Without `check`, only one that stops the run from starting does.
     """
-    names = [only] if isinstance(only, str) else list(only)
-    words = options(variables, only=names, at=at, env=env, engine=engine, memory_limit=memory_limit)
-    words += options(None, dry_run=dry_run, full=full, allow_deletes=allow_deletes, file=file and os.fspath(file))
+    if only is not None and not only:
+        raise ValueError("`only` names nothing; leave it out to run everything")
+    names = [only] if isinstance(only, str) else list(only or ())
+    words = options(variables, file=file and os.fspath(file), only=names, at=at, env=env, profile=profile)
+    words += options(None, engine=engine, workers=workers, memory_limit=memory_limit, due=due, dry_run=dry_run)
+    words += options(None, full=full, allow_deletes=allow_deletes, no_fail_on_checks=no_fail_on_checks)
     done = call(["run", "--json", *words], cwd)
     report = json.loads(done.stdout or "{}")
     listed = [own for key in ("entities", "models", "pipelines") for own in report.get(key, [])]

@@ -72,6 +72,33 @@ def test_a_duckdb_sink_has_every_mode_and_can_write_what_it_reads(project, duck)
     assert duck("select * from t order by id") == [(5, 1.5), (6, 1.5)]
 
 
+def test_duckdb_values_that_arrow_cannot_hold_become_text(project, duck):
+    values = {
+        "date": "infinity",
+        "timestamp": "-infinity",
+        "hugeint": str(2**127 - 1),
+        "timetz": "10:00:00+02",
+        "bit": "101",
+    }
+    duck("create table t as select " + ", ".join(f"'{text}'::{kind} as a_{kind}" for kind, text in values.items()))
+    project.define(config={"table": "t"})
+    project.run()
+    assert [list(row.values()) for row in project.rows()] == [list(values.values())]
+
+
+def test_a_duckdb_sink_rounds_nothing(project, duck):
+    folder, table = Folder(project.root), {"type": "database", "connection": "shop.duckdb", "table": "t"}
+    duck("create table t (amount decimal(10, 2), seen timestamp_s)")
+    for row, code in [
+        ("1.255,2026-01-01 10:00:00", 1),
+        ("1.25,2026-01-01 10:00:00.7", 1),
+        ("1.25,2026-01-01 10:00:00", 0),
+    ]:
+        folder.write("in.csv", f"amount,seen\n{row}\n")
+        folder.run("in.csv", table, code=code)
+    assert duck("from t") == [(decimal.Decimal("1.25"), datetime.datetime(2026, 1, 1, 10))]
+
+
 def link(database):
     name = {"postgres": "postgresql"}.get(database.kind, database.kind)
     return {"driver": str(files(f"adbc_driver_{name}") / f"libadbc_driver_{name}.so"), "url": database.url}

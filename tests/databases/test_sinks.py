@@ -132,3 +132,17 @@ def test_a_password_is_never_shown(folder, database):
     folder.write("in.csv", "id\n1\n")
     assert "hunter2" not in str(folder.run("in.csv", table(database), code=1))
     assert "hunter2" not in folder.command("validate", "p.yml", "-V").stdout
+
+
+@only("postgres", "mysql")
+def test_what_the_table_would_round_is_refused(folder, database):
+    moment = "timestamp(0)" if "postgres" in database.url else "datetime"
+    database.execute(f"create table t (id integer, amount decimal(10, 2), seen {moment})")
+    header = "id,amount,seen\n"
+    assert "`1.255` does not fit" in write(folder, database, header + "1,1.255,2026-01-01 10:00:00\n", "append", 1)
+    assert "0 decimals of a second" in write(folder, database, header + "1,1.25,2026-01-01 10:00:00.7\n", "append", 1)
+    as_text = {"type": "file", "path": "in.csv", "format": "csv", "options": {"types": {"id": "string"}}}
+    folder.write("in.csv", "id\n1.5\n")
+    assert "does not fit" in folder.run(as_text, table(database), code=1)["error"]
+    write(folder, database, header + "1,19.99,2026-01-01 10:00:00\n", "append")
+    assert rows(database) == [(1, decimal.Decimal("19.99"), datetime.datetime(2026, 1, 1, 10))]

@@ -35,6 +35,8 @@ QUERIES = [
     "select id from input where price > (select avg(price) from input) or qty in (select id from input where id < 3) order by id",
     "select a.id, b.id as b from input a join input b on a.qty < b.qty and a.id = b.id + 1 order by 1",
     "select region from input where id < 9 intersect select region from input where id > 55 order by 1",
+    "select region from input except all select region from input where id > 9 order by 1",
+    "select rank() over (order by (qty - 3) / (qty - 3)) as r, count(*) over (partition by round((qty - 3) / 99)) as n from input order by id",
     "select count(*) as n from input",
     "select region, sum(qty) as total from input where false group by region",
     "select * from (values (1, 'a'), (2, null)) v(n, t) order by n",

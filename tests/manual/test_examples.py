@@ -122,7 +122,9 @@ def in_a_project(given):
 
 
 @examples("yaml")
-def test_yaml_is_valid(tmp_path, monkeypatch, page, text):
+def test_yaml_is_valid(tmp_path, monkeypatch, minio, page, text):
+    for name, value in minio.items():
+        monkeypatch.setenv(name, value)
     for name in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(name, "https://example.com")
     for name in re.findall(r"path: (\w+\.yml)", text):

@@ -56,6 +56,9 @@ def test_a_run_gives_its_counts_or_its_errors(project):
     assert not result.ok and (result["e"].errors[0].line, result["e"].errors[0].column) == (2, "price")
     with pytest.raises(headwater.HeadwaterError, match="no entity, model or pipeline `--full`"):
         headwater.run(project.root, only=["--full"], check=False)
+    with pytest.raises(ValueError, match="names nothing"):
+        headwater.run(project.root, only=[])
+    assert not headwater.run(project.root, due=True, workers=1).items
     with pytest.raises(headwater.HeadwaterError, match="nothing"):
         headwater.sql("select nothing from e", project.root)
 

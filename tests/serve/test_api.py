@@ -147,7 +147,12 @@ def test_edits_keep_the_rest_of_the_file(served):
     served.api("/edits?dry_run=true", mapping)
     assert (served.root / "headwater.yaml").read_text() == DEFINITION
     served.api("/edits", mapping)
-    served.api("/edits", {"entity": "people", "fields": {"CARD": {"domain": "pay"}, "town": {"required": True}}})
+    fields = {"CARD": {"domain": "pay"}, "town": {"required": True}}
+    assert not served.api("/edits", {"entity": "people", "fields": fields})["warnings"]
+    [warning] = served.api("/edits?dry_run=true", {"entity": "people", "fields": {"town": {"mask": "hash"}}})[
+        "warnings"
+    ]
+    assert "rebuild --purge" in warning["remedy"]
     expected = DEFINITION.replace("name   # as typed", '"upper(name)"   # as typed\n          town: town')
     expected = expected.replace("last4}", "last4, domain: pay}\n        town: {required: true}")
     assert (served.root / "headwater.yaml").read_text() == expected

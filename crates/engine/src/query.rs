@@ -141,6 +141,7 @@ impl<'a> Query<'a> {
             .map_err(|cause| unknown.into_iter().next().unwrap_or(failed(cause)))?;
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         read_only.verify_plan(&plan).map_err(failed)?;
+        let plan = dialect::multisets::count_repeats(plan).map_err(failed)?;
         let aliases =
             tokens.windows(2).filter(|pair| pair[0].is("as") && pair[1].is_name()).map(|pair| pair[1].value());
         self.spellings.extend(aliases.map(|alias| (alias.to_lowercase(), alias)));

@@ -21,7 +21,7 @@ use headwater_store::block_on;
 
 use crate::{
     Memory,
-    session::{failed, within},
+    session::{failed, physical, within},
 };
 
 /// How many batches a partition may work ahead of their reader.
@@ -61,7 +61,7 @@ impl Rows {
         is_numbered: bool,
     ) -> Result<Self> {
         let (types, streams) = block_on(async {
-            let (plan, context) = within(memory, state.create_physical_plan(plan).await?, state)?;
+            let (plan, context) = within(memory, physical(state, plan).await?, state)?;
             // The engine would merge row by row and copy every value, where whole runs can be passed on.
             let merge =
                 plan.downcast_ref::<SortPreservingMergeExec>().filter(|_| is_numbered && plan.fetch().is_none());

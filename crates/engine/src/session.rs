@@ -5,14 +5,17 @@ use std::sync::Arc;
 use datafusion::{
     common::{
         DFSchema,
-        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+        tree_node::{
+            Transformed, TreeNode,
+            TreeNodeRecursion::{Continue, Stop},
+        },
     },
     error::DataFusionError,
     execution::{
         SessionState, SessionStateBuilder, TaskContext, disk_manager::DiskManagerBuilder, memory_pool::FairSpillPool,
         runtime_env::RuntimeEnvBuilder,
     },
-    logical_expr::{UNNAMED_TABLE, simplify::SimplifyContext},
+    logical_expr::{LogicalPlan, UNNAMED_TABLE, simplify::SimplifyContext},
     optimizer::simplify_expressions::ExprSimplifier,
     physical_expr::PhysicalExpr,
     physical_plan::{
@@ -139,6 +142,27 @@ pub(crate) fn session(memory: Memory) -> Result<SessionState> {
     Ok(state)
 }
 
+pub(crate) async fn physical(
+    state: &SessionState,
+    plan: &LogicalPlan,
+) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+    let planned = async {
+        let optimized = dialect::floats::in_plan(state.optimize(plan)?)?;
+        state.query_planner().create_physical_plan(&optimized, state).await
+    };
+    planned.await.map_err(|cause| {
+        let is_subquery = |node: &LogicalPlan| matches!(node, LogicalPlan::Subquery(_));
+        let found = |node: &LogicalPlan| Ok(if is_subquery(node) { Stop } else { Continue });
+        // The query's own names have been resolved by now.
+        let is_ours = matches!(cause.find_root(), DataFusionError::SchemaError(..) | DataFusionError::NotImplemented(_));
+        if !is_ours || !matches!(plan.apply_with_subqueries(found), Ok(Stop)) {
+            return cause;
+        }
+        let remedy = "write it as a join or a window; IN and EXISTS work in WHERE, and a single value may be tied to the outer row by =";
+        external(Error::definition("a subquery of this form cannot be run").remedy(remedy))
+    })
+}
+
 /// The plan with our sort in it, and the context in which it keeps to `memory`.
 pub(crate) fn within(
     memory: Memory,
@@ -152,7 +176,7 @@ pub(crate) fn within(
     plan.apply(|node| {
         sorters += whole_sort(node).map_or(0, |_| node.output_partitioning().partition_count());
         hashes |= node.is::<HashJoinExec>() || node.is::<AggregateExec>();
-        Ok(TreeNodeRecursion::Continue)
+        Ok(Continue)
     })?;
     let pool = memory.pool_bytes();
     let for_sorts = if sorters == 0 {
@@ -181,5 +205,6 @@ pub(crate) fn compile(
 ) -> Result<Arc<dyn PhysicalExpr>, DataFusionError> {
     let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).with_current_time().build();
     let simplifier = ExprSimplifier::new(context);
-    state.create_physical_expr(simplifier.simplify(simplifier.coerce(expression, schema)?)?, schema)
+    let simplified = simplifier.simplify(simplifier.coerce(expression, schema)?)?;
+    state.create_physical_expr(dialect::floats::in_expression(simplified, schema)?, schema)
 }

@@ -41,6 +41,7 @@ pub enum Edit {
 pub struct Edited {
     pub file: String,
     pub has_changed: bool,
+    pub warnings: Problems,
 }
 
 fn model<'a>(project: &'a Project, name: &str) -> Result<&'a Model> {
@@ -146,7 +147,30 @@ impl Edit {
         if problems.is_empty() && has_changed && !dry_run {
             problems.extend(save(&path, &text).context(format_args!("write {}", path.display())).err());
         }
-        if problems.is_empty() { Ok(Edited { file: path.display().to_string(), has_changed }) } else { Err(problems) }
+        let warnings = self.rebuild_needed(project, &changed).into_iter().collect();
+        if problems.is_empty() {
+            Ok(Edited { file: path.display().to_string(), has_changed, warnings })
+        } else {
+            Err(problems)
+        }
+    }
+
+    /// A mask, an alias or a type does not reach the rows that are loaded already.
+    fn rebuild_needed(&self, before: &Project, after: &Project) -> Option<Error> {
+        let Self::Fields { entity, fields: edited } = self else { return None };
+        let [before_fields, after_fields] = [before, after].map(|project| fields(project, entity).unwrap_or_default());
+        let origin = &before.entity(entity).ok()?.origin;
+        let names = Vec::from_iter(edited.keys().map(|name| spelling(origin, &["settings", "fields"], name)));
+        let differs = |key: &&str| {
+            names.iter().any(|name| before_fields["fields"][name][key] != after_fields["fields"][name][key])
+        };
+        let key = ["mask", "alias", "type"].into_iter().find(differs)?;
+        crate::history(before, entity, 1).ok()?.first()?;
+        let command = if key == "mask" { "rebuild --purge" } else { "rebuild" };
+        let warning = Error::definition(format!(
+            "the rows in the lake do not get the new `{key}`, and loads may stop until they do"
+        ));
+        Some(warning.remedy(format!("run `headwater {command}` for {entity}")))
     }
 }
 

@@ -102,6 +102,9 @@ pub(crate) fn conclude_models(project: &Project, lake: &Lake, command: &str, rep
 /// What is wrong with the project's mappings, given the columns that silver has now. A run looks only once its
 /// entities have loaded, since they may bring the columns.
 pub fn check_mappings(project: &Project) -> Result<(), Problems> {
+    if project.models.is_empty() {
+        return Ok(());
+    }
     let lake = Lake::open(project).map_err(|error| vec![error])?;
     let problems: Problems =
         project.models.iter().flat_map(|model| headwater_warehouse::problems(project, &lake, model)).collect();

@@ -46,7 +46,8 @@ pub fn match_columns(columns: &[FieldRef], stored: &[&str]) -> Result<Vec<usize>
         let exact = stored.iter().position(|name| name == field.name());
         exact.or_else(|| stored.iter().position(|name| names::fold(name) == names::fold(field.name()))).ok_or_else(
             || {
-                let remedy = match names::closest(field.name(), stored.iter().copied()) {
+                let unused = stored.iter().copied().filter(|name| columns.iter().all(|own| own.name() != name));
+                let remedy = match names::closest(field.name(), unused) {
                     Some(name) => format!("did you mean `{name}`?"),
                     None => "add the column there, leave it out with `select`, or use `mode: replace`".to_owned(),
                 };

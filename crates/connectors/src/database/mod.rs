@@ -43,11 +43,13 @@ pub struct Column {
     pub declared: Option<DataType>,
     /// SQL that reads the column exactly, with `{}` for its name, where the driver cannot.
     exact_form: Option<&'static str>,
+    /// How many decimals of a second a timestamp keeps, if the driver says.
+    second_digits: Option<u8>,
 }
 
 impl Column {
     fn new(name: &str, declared: impl Into<Option<DataType>>) -> Self {
-        Self { name: name.to_owned(), declared: declared.into(), exact_form: None }
+        Self { name: name.to_owned(), declared: declared.into(), exact_form: None, second_digits: None }
     }
 }
 

@@ -101,7 +101,7 @@ fn describe(column: &mysql_async::Column) -> Column {
         _ if column.character_set() == BINARY_CHARSET => DataType::Binary,
         _ => DataType::String,
     };
-    Column::new(&column.name_str(), declared)
+    Column { second_digits: Some(column.decimals()), ..Column::new(&column.name_str(), declared) }
 }
 
 fn push(

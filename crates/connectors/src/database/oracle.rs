@@ -102,7 +102,7 @@ fn describe(name: &str, kind: &str, precision: u8, scale: i8) -> Column {
         "VECTOR" => (DataType::String, Some("VECTOR_SERIALIZE({} RETURNING CLOB)")),
         _ => (DataType::String, None),
     };
-    Column { exact_form, ..Column::new(name, declared) }
+    Column { exact_form, second_digits: (kind == "DATE").then_some(0), ..Column::new(name, declared) }
 }
 
 fn type_name(column: &Metadata) -> String {

@@ -126,7 +126,9 @@ fn describe(name: &str, kind: &str) -> Column {
         "sql_variant" => (DataType::String, Some("CONVERT(nvarchar(max), {}, 126)")),
         _ => (DataType::String, None),
     };
-    Column { exact_form, ..Column::new(name, declared) }
+    let digits = kind.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok());
+    let second_digits = digits.or(kind.ends_with("datetime").then_some(if kind == "datetime" { 3 } else { 0 }));
+    Column { exact_form, second_digits, ..Column::new(name, declared) }
 }
 
 /// For results that the catalogue cannot describe, such as those of a procedure with a temporary table.

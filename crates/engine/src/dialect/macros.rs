@@ -77,7 +77,7 @@ const FIXED: &[(&[&str], usize, &str)] = &[
     (&["json_extract"], 2, "__json_part(a, b, false)"),
     (&["json_extract_string", "json_value"], 2, "__json_part(a, b, true)"),
     (&["sha256"], 1, "encode(sha256(a), 'hex')"),
-    (&["sign"], 1, "CAST(signum(a) AS BIGINT)"),
+    (&["sign"], 1, "CASE WHEN isnan(CAST(a AS DOUBLE)) THEN 0 ELSE CAST(signum(a) AS BIGINT) END"),
     (&["ceiling"], 1, "ceil(a)"),
     (&["isinf"], 1, "abs(a) = CAST('inf' AS DOUBLE)"),
     (&["isfinite"], 1, "abs(a) < CAST('inf' AS DOUBLE)"),

@@ -1,7 +1,9 @@
 //! Headwater's SQL: DataFusion's, with DuckDB's everyday functions and its results where the two differ.
 
+pub mod floats;
 pub mod kernels;
 pub mod macros;
+pub mod multisets;
 mod operators;
 
 use std::{ops::ControlFlow, sync::Arc};

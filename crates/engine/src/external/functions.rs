@@ -115,7 +115,8 @@ impl Renderer {
         let digits =
             if values.len() == 1 { Some(0) } else { constant(1).and_then(|own| own.to_string().parse::<u8>().ok()) };
         Ok(match (name, first, digits) {
-            ("date_part", ..) => self.called(&format!("{unit} of"), &values[1..])?,
+            ("date_part", ..) => spell(FUNCTIONS, dialect, &format!("{unit} of"), &values[1..])
+                .map_or_else(|| dialect.refuse(format_args!("the {unit} of a time")), Ok)?,
             ("date_trunc", ..) if UNITS.contains(&&*unit) => format!("date_trunc('{unit}', {})", values[1]),
             ("round", Some(DataType::Float64), Some(digits @ ..=15)) => {
                 format!("round({} * 1e{digits}) / 1e{digits}", values[0])
@@ -123,6 +124,7 @@ impl Renderer {
             ("round", Some(exact), Some(digits)) if exact.is_decimal() || exact.is_integer() => {
                 format!("round({}, {digits})", values[0])
             }
+            ("round", _, None | Some(16..)) => return dialect.refuse("round to other than a fixed 0 to 15 digits"),
             // Spark's give a 64-bit integer, which has no negative zero.
             ("floor" | "ceil", Some(DataType::Float64), Some(0)) => {
                 format!("CASE WHEN abs({0}) < 1e16 THEN sign({0}) * abs({name}({0})) ELSE {0} END", values[0])

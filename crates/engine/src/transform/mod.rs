@@ -10,6 +10,7 @@ mod window;
 
 use headwater_spec::{Result, pipeline::Transform};
 
+pub(crate) use self::window::over;
 use crate::{Frame, Planner};
 
 trait Step {

@@ -25,9 +25,14 @@ function editor({ project }, title, inputs, edit) {
   let [timer, turn] = [0, 0];
   const validate = async () => {
     const own = ++turn;
-    const found = await api("/edits?dry_run=true", edit()).then(() => [], problemsOf);
-    if (own === turn)
-      fill(output, found.length ? problems(found) : problems([{ message: "Valid, and not saved yet." }], "info"));
+    const shown = await api("/edits?dry_run=true", edit()).then(
+      ({ warnings }) => [
+        ...problems([{ message: "Valid, and not saved yet." }], "info"),
+        ...problems(warnings, "warn"),
+      ],
+      (error) => problems(problemsOf(error)),
+    );
+    if (own === turn) fill(output, shown);
   };
   const input = () => {
     clearTimeout(timer);
@@ -36,9 +41,9 @@ function editor({ project }, title, inputs, edit) {
   const save = async () => {
     clearTimeout(timer);
     turn++;
-    /** @type {{file: string, has_changed: boolean}} */
-    const { file, has_changed } = await api("/edits", edit());
-    fill(output, problems([{ message: has_changed ? `Saved to ${file}.` : "Nothing has changed." }], "good"));
+    const { file, has_changed, warnings } = await api("/edits", edit());
+    const message = has_changed ? `Saved to ${file}.` : "Nothing has changed.";
+    fill(output, [...problems([{ message }], "good"), ...problems(warnings, "warn")]);
   };
   const button = project.can_write
     ? action("Save", save, { output, style: "primary" })

@@ -8,6 +8,7 @@ use std::{
 
 use adbc_core::{Database, Statement};
 use adbc_driver_manager::{ManagedDatabase, ManagedDriver};
+use arrow::array::AsArray;
 use headwater_spec::{Error, Result};
 use parking_lot::Mutex;
 
@@ -70,6 +71,31 @@ impl Adbc {
         all.insert(path.clone(), (known.0, known.1, known.2 + 1));
         drop(all);
         Self::in_utc(&database, Some(Shared(path)))
+    }
+
+    /// The query, with those of DuckDB's types as text that Arrow would get in part, or as their inner bytes.
+    pub(super) fn readable(&mut self, sql: &str) -> Result<String> {
+        if !std::ptr::eq(self.dialect, &DIALECT) {
+            return Ok(sql.to_owned());
+        }
+        let found = format!(
+            "SELECT column_name FROM (DESCRIBE SELECT * FROM ({sql}\n) q)
+             WHERE regexp_matches(column_type, '\\b(TIME WITH TIME ZONE|BIT|VARINT|BIGNUM|UHUGEINT)\\b')"
+        );
+        let mut casts = Vec::new();
+        self.query(&found, |result| {
+            for batch in result {
+                let batch = batch.map_err(crate::database::failed)?;
+                let names = batch.column(0).as_string::<i32>().iter().flatten().map(|name| DIALECT.name(name));
+                casts.extend(names.map(|name| format!("CAST({name} AS VARCHAR) AS {name}")));
+            }
+            Ok(())
+        })?;
+        Ok(if casts.is_empty() {
+            sql.to_owned()
+        } else {
+            format!("SELECT * REPLACE ({}) FROM ({sql}\n) q", casts.join(", "))
+        })
     }
 
     fn in_utc(database: &ManagedDatabase, file: Option<Shared>) -> Result<Self> {

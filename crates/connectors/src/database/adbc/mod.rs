@@ -3,7 +3,7 @@
 pub mod duckdb;
 mod ingest;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use adbc_core::{
     Connection, Database, Driver, LOAD_FLAG_DEFAULT, Optionable, Statement,
@@ -11,11 +11,11 @@ use adbc_core::{
 };
 use adbc_driver_manager::{ManagedConnection, ManagedDatabase, ManagedDriver, ManagedStatement};
 use arrow::{
-    array::{ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchReader},
-    compute::cast,
-    datatypes::{DataType as Arrow, Field, Schema},
+    array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchIterator, RecordBatchReader, StringArray},
+    compute::{cast, kernels::zip::zip, nullif},
+    datatypes::{DataType as Arrow, Decimal128Type, Field, Int64Type, Schema, TimeUnit},
 };
-use headwater_formats::{arrow_type, data_type_of};
+use headwater_formats::{arrow_type, data_type_of, spell};
 use headwater_rows::convert::convert;
 use headwater_spec::{DataType, Error, Result, SourceConfig};
 
@@ -73,7 +73,38 @@ fn open<'a>(
 
 fn columns(schema: &Schema) -> Vec<Column> {
     let declared = |field: &Field| (!field.data_type().is_null()).then(|| data_type_of(field.data_type()));
-    schema.fields().iter().map(|field| Column::new(field.name(), declared(field))).collect()
+    let digits = |field: &Field| match field.data_type() {
+        Arrow::Timestamp(TimeUnit::Second, _) => Some(0),
+        Arrow::Timestamp(TimeUnit::Millisecond, _) => Some(3),
+        _ => None,
+    };
+    let column = |field: &Field| Column { second_digits: digits(field), ..Column::new(field.name(), declared(field)) };
+    schema.fields().iter().map(|field| column(field)).collect()
+}
+
+/// The column as text, if it holds an endless date or time, or more digits than its type has.
+fn beyond_its_type(array: &ArrayRef) -> Result<Option<ArrayRef>> {
+    let end = match array.data_type() {
+        Arrow::Date32 => i64::from(i32::MAX),
+        Arrow::Timestamp(..) => i64::MAX,
+        Arrow::Decimal128(38, 0) => {
+            let numbers = array.as_primitive::<Decimal128Type>();
+            let texts = || StringArray::from_iter(numbers.iter().map(|number| number.map(|number| number.to_string())));
+            return Ok(numbers.validate_decimal_precision(38).is_err().then(|| Arc::new(texts()) as _));
+        }
+        _ => return Ok(None),
+    };
+    let counts = cast(array, &Arrow::Int64).map_err(super::failed)?;
+    let counts = counts.as_primitive::<Int64Type>();
+    let endless = BooleanArray::from_unary(counts, |count| count >= end || count <= -end);
+    if !endless.has_true() {
+        return Ok(None);
+    }
+    let ends = StringArray::from_iter_values(
+        counts.values().iter().map(|&count| if count > 0 { "infinity" } else { "-infinity" }),
+    );
+    let others = spell(&nullif(array, &endless).map_err(super::failed)?, true)?;
+    zip(&endless, &ends, &others).map(Some).map_err(super::failed)
 }
 
 /// As the other drivers give it: nested values are JSON, and a single is the double that prints as it does.
@@ -86,7 +117,7 @@ fn plain(name: &str, array: ArrayRef) -> Result<ArrayRef> {
         stored if own == DataType::String || matches!(stored, Arrow::Dictionary(..)) => {
             convert(&array, &Field::new(name, arrow_type(own), true))
         }
-        _ => Ok(array),
+        _ => Ok(beyond_its_type(&array)?.unwrap_or(array)),
     }
 }
 
@@ -139,11 +170,13 @@ impl Session for Adbc {
     }
 
     fn describe(&mut self, sql: &str) -> Result<Vec<Column>> {
+        let sql = self.readable(sql)?;
         self.query(&format!("SELECT * FROM ({sql}\n) q WHERE 1 = 0"), |result| Ok(columns(&result.schema())))
     }
 
     fn read(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
-        self.query(sql, |result| {
+        let sql = self.readable(sql)?;
+        self.query(&sql, |result| {
             rows.start(columns(&result.schema()));
             result.map(|batch| batch.map_err(super::failed)).try_for_each(|batch| {
                 let batch = batch?;

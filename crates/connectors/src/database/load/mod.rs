@@ -1,5 +1,6 @@
 //! Writes a pipeline's rows to a table. Readers see all of them or none.
 
+mod rounding;
 mod statements;
 pub(super) mod values;
 
@@ -36,6 +37,8 @@ pub struct Load {
     mode: Mode,
     /// The columns as the table names them, in the order of the rows.
     fields: Vec<FieldRef>,
+    /// The same, of a table that exists already.
+    stored: Vec<Column>,
     /// The positions of the upsert's keys, and whether each has been null.
     keys: Vec<(usize, bool)>,
     route: Route,
@@ -89,14 +92,14 @@ impl Load {
         let (name, _) = catalog::resolve_name(&mut *session, &sink.table).map_err(|error| database.scrub(error))?;
         let mut statements = Statements::new(kind, session.dialect(), name);
         let stored = session.describe(&format!("SELECT * FROM {}", statements.table)).ok();
-        let mut fields = fields.to_vec();
+        let (mut fields, mut written) = (fields.to_vec(), Vec::new());
         let route = match stored.as_ref().filter(|_| mode != Mode::Replace) {
             None => Route::NewTable { replaces: stored.is_some() },
             Some(stored) => {
                 let positions =
                     match_columns(&fields, &stored.iter().map(|column| column.name.as_str()).collect::<Vec<_>>())?;
-                fields =
-                    fields.iter().zip(positions).map(|(field, position)| as_stored(field, &stored[position])).collect();
+                written = positions.into_iter().map(|position| stored[position].clone()).collect();
+                fields = fields.iter().zip(&written).map(|(field, stored)| as_stored(field, stored)).collect();
                 // In SQLite and SQL Server, a writer would wait for the pipeline's own reader.
                 if mode == Mode::Upsert || is_also_read { Route::Staged } else { Route::Direct }
             }
@@ -104,8 +107,20 @@ impl Load {
         let destination = statements.destination(&fields, route);
         let keys = keys.iter().map(|&key| (key, false)).collect();
         let (pending, jobs) = Default::default();
-        let mut load =
-            Self { database, session, statements, mode, fields, keys, route, destination, pending, jobs, new_file };
+        let mut load = Self {
+            database,
+            session,
+            statements,
+            mode,
+            fields,
+            stored: written,
+            keys,
+            route,
+            destination,
+            pending,
+            jobs,
+            new_file,
+        };
         let start = load.statements.start(route, mode, &load.fields, &load.keys);
         load.execute(&start).map(|()| load)
     }
@@ -120,6 +135,8 @@ impl Load {
     }
 
     pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut columns = batch.columns().iter().zip(&self.stored);
+        columns.try_for_each(|(values, stored)| rounding::check(values, stored, self.destination.kind))?;
         self.keys.iter_mut().for_each(|(key, has_nulls)| *has_nulls |= batch.column(*key).logical_null_count() > 0);
         self.pending.push(batch);
         if self.pending.iter().map(size_of_rows).sum::<usize>() < PAYLOAD_BYTES {

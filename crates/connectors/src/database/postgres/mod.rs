@@ -82,7 +82,13 @@ impl Postgres {
         let statement = self.runtime.block_on(self.client.prepare(sql)).map_err(failed)?;
         let describe = |column: &tokio_postgres::Column| {
             let (wire, declared) = Wire::of(column.type_(), column.type_modifier());
-            (Column::new(column.name(), declared), wire)
+            (
+                Column {
+                    second_digits: column.type_modifier().try_into().ok(),
+                    ..Column::new(column.name(), declared)
+                },
+                wire,
+            )
         };
         Ok(statement.columns().iter().map(describe).collect())
     }
