@@ -11,6 +11,8 @@ from deltalake import DeltaTable
 from bench import servers
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+#: Tests that kill a run at its failure points take steps of this size.
+STRIDE = int(os.environ.get("HEADWATER_TEST_STRIDE", "1"))
 # How much more memory the code of a debug build takes than that of a release.
 DEBUG_MEGABYTES = 60 if "/debug/" in os.environ.get("HEADWATER_BINARY", "") else 0
 

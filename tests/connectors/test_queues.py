@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tests.conftest import STRIDE
 from tests.connectors.conftest import QUEUES, column, failure, on, raw_names
 from tests.durability.conftest import start
 
@@ -71,7 +72,7 @@ def test_a_kill_at_any_point_loses_and_doubles_nothing(project, system):
     """Known failures: messages are deleted before they are delivered, and a failed state write duplicates."""
     system.define({"max_batch_bytes": 100})
     # A lease of SQS takes seconds to end, so only some points are tried.
-    for rounds, point in enumerate(itertools.count(1, 5 if system.source["type"] == "sqs" else 1), 1):
+    for rounds, point in enumerate(itertools.count(1, STRIDE * (3 if system.source["type"] == "sqs" else 1)), 1):
         system.deliver(events(range(rounds * 4 - 4, rounds * 4)))
         killed = start(project, "run", HEADWATER_FAIL=f"kill:{point}")
         killed.communicate()

@@ -18,17 +18,19 @@ from tests.conftest import REPOSITORY, Project
 from tests.durability.conftest import deliver, start, totals
 
 
-def behaviour_modules():
-    """Those that have tests."""
-    files = sorted((REPOSITORY / "crates/cli/tests/behaviour").glob("*.rs"))
-    return [file.stem for file in files if "#[test]" in file.read_text()]
+def parts_of_the_suite():
+    """First what depends most on the store, and then each module that has tests."""
+    yield pytest.param(["durability::", "cases::silver", "cases::rebuild", "failure_points::a_later_load"], id="core")
+    for file in sorted((REPOSITORY / "crates/cli/tests/behaviour").glob("*.rs")):
+        if "#[test]" in file.read_text():
+            yield pytest.param([f"{file.stem}::"], id=file.stem, marks=pytest.mark.long)
 
 
 # Azurite slows down as it fills, and stalls when it collects garbage after ten minutes, so each part gets a new server.
-@pytest.mark.parametrize("module", behaviour_modules())
+@pytest.mark.parametrize("filters", list(parts_of_the_suite()))
 @pytest.mark.parametrize(("server", "url"), [("minio", "s3://lake"), ("azurite", "az://lake")])
-def test_the_behaviour_suite_passes(server, url, module):
-    command = ["cargo", "test", "--locked", "--workspace", "--test", "behaviour", "--", f"{module}::"]
+def test_the_behaviour_suite_passes(server, url, filters):
+    command = ["cargo", "test", "--locked", "--workspace", "--test", "behaviour", "--", *filters]
     with getattr(servers, server)() as variables:
         variables = os.environ | variables | {"HEADWATER_TEST_STORE": url, "HEADWATER_TEST_STRIDE": "7"}
         done = subprocess.run(command, cwd=REPOSITORY, env=variables, capture_output=True, text=True, check=False)

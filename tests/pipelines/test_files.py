@@ -197,6 +197,7 @@ def large_files(tmp_path_factory):
 @pytest.mark.parametrize(
     "step", [{"op": "sort", "by": ["left_text"]}, {"op": "join", "right": "right", "on": ["id"]}], ids=["sort", "join"]
 )
+@pytest.mark.long
 def test_a_sort_and_a_join_far_larger_than_the_memory_limit_stay_within_it(folder, large_files, step):
     sources = {name: sink(str(large_files / f"{name}.csv")) for name in ("left", "right")}
     checks = [{"type": "unique", "columns": ["id"]}]

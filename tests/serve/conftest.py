@@ -71,7 +71,14 @@ class Served:
 
     def load(self, text):
         self.api("/entities/people/uploads?file=people.csv", data=text.encode())
-        return self.run()
+        report = self.run()
+        # The scheduler follows a load with a run of the models, at its next tick.
+        eventually(lambda: all(self.is_idle() for _ in range(8)))
+        return report
+
+    def is_idle(self):
+        time.sleep(0.2)
+        return all(job["state"] != "running" for job in self.api("/jobs")["jobs"])
 
     def rows(self, query):
         return self.api("/sql", {"query": query})["rows"]

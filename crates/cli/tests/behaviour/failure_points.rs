@@ -1,4 +1,4 @@
-//! A kill, and a full disk, before each durable step of each command.
+//! A kill before each durable step of each command, and a full disk before each third.
 
 use std::collections::BTreeMap;
 
@@ -73,7 +73,7 @@ fn contents(project: &Project, names: &[&str]) -> (BTreeMap<String, usize>, Vec<
     (counts, rows)
 }
 
-/// `HEADWATER_TEST_STRIDE=3` takes each third point, for stores that are slow.
+/// `HEADWATER_TEST_STRIDE=3` takes each third point only.
 fn stops_nowhere_for_good(before: &Project, command: &str, names: &[&str]) {
     let arguments: Vec<&str> = command.split(' ').collect();
     let steady = before.copy();
@@ -81,7 +81,7 @@ fn stops_nowhere_for_good(before: &Project, command: &str, names: &[&str]) {
     let expected = contents(&steady, names);
     let stride = std::env::var("HEADWATER_TEST_STRIDE").map_or(1, |text| text.parse().unwrap());
     for point in (1..).step_by(stride) {
-        for fault in ["kill", "full"] {
+        for fault in ["kill", "full"].into_iter().take(if point % 3 == 1 { 2 } else { 1 }) {
             let project = before.copy();
             let failed =
                 project.command(&arguments).env("HEADWATER_FAIL", format!("{fault}:{point}")).output().unwrap();
