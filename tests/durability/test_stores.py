@@ -6,6 +6,8 @@ import http.server
 import os
 import random
 import signal
+import socket
+import struct
 import subprocess
 import threading
 import uuid
@@ -39,7 +41,7 @@ def test_the_behaviour_suite_passes(server, url, filters):
 
 
 class Relay(http.server.BaseHTTPRequestHandler):
-    """Passes requests on. The server's `fate` may have one refused, or its answer lost."""
+    """Passes requests on. The server's `fate` may have one refused, its answer lost, or its connection reset."""
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -50,6 +52,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
             behind.request(self.command, self.path, body, dict(self.headers))
             answer = behind.getresponse()
             content = answer.read()
+        if fate == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return self.connection.close()
         if fate == "lost":
             return self.send_error(500)
         self.send_response_only(answer.status)
@@ -104,7 +109,7 @@ def test_another_reader_sees_a_table_that_was_sent_in_parts(remote, minio):
 
 def test_refused_requests_and_lost_answers_change_nothing(remote, relay, tmp_path_factory):
     chance = random.Random(1)
-    relay.fate = lambda method, _: chance.choice(["refused", "lost", *[None] * (3 if method == "PUT" else 30)])
+    relay.fate = lambda method, _: chance.choice(["refused", "lost", "reset", *[None] * (6 if method == "PUT" else 30)])
     for day in range(1, 4):
         deliver(remote, day)
         assert remote.run("--at", f"2026-01-0{day}")["read"] == 200

@@ -24,7 +24,7 @@ def test_a_run_gives_its_counts_or_its_errors(project):
         headwater.run(project.root, only=["--full"], check=False)
     with pytest.raises(ValueError, match="names nothing"):
         headwater.run(project.root, only=[])
-    assert not headwater.run(project.root, due=True, workers=1).items
+    assert headwater.run(project.root, due=True, workers=1)["e"].status == "nothing_new"
     with pytest.raises(headwater.HeadwaterError, match="nothing"):
         headwater.sql("select nothing from e", project.root)
 

@@ -90,7 +90,7 @@ def test_a_failed_run_shows_its_remedy_and_is_retried_in_its_slot(page, served):
     remedy = served.run(only=["towns"], at="2026-05-01")["entities"][0]["errors"][0]["remedy"]
     page.goto(f"/?token={served.tokens[0]}")
     click(page, "Open the run")
-    expect(page.locator(".problem")).to_contain_text(remedy)
+    expect(page.locator(".problem")).to_contain_text(remedy.replace("`", ""))
     (served.root / "staging/towns/a.csv").write_text("town\nLund\n")
     click(page, "Retry", "button")
     expect(page.get_by_text("The run succeeded.")).to_be_visible()

@@ -11,10 +11,12 @@ use object_store::{
     ObjectStore, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
-    client::SpawnedReqwestConnector,
 };
 
-use crate::remote::{REQUESTS, STORES, split};
+use crate::{
+    connection::Connector,
+    remote::{STORES, split},
+};
 
 /// Each option, with the variables that stand in for it.
 const S3: &[(&str, &[&str])] = &[
@@ -122,10 +124,6 @@ fn retries() -> RetryConfig {
     RetryConfig { max_retries: 8, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() }
 }
 
-fn connector() -> SpawnedReqwestConnector {
-    SpawnedReqwestConnector::new(REQUESTS.handle().clone())
-}
-
 fn s3(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store::Error> {
     // Keys of its own must not be mixed with the machine's session or role.
     let has_keys = options.iter().any(|(key, _)| key.ends_with("access_key_id"));
@@ -133,7 +131,7 @@ fn s3(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store
     for (key, value) in options {
         builder = builder.with_config(key.parse::<AmazonS3ConfigKey>()?, value);
     }
-    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(connector()).build()?))
+    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(Connector).build()?))
 }
 
 fn azure(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_store::Error> {
@@ -142,5 +140,5 @@ fn azure(root: &str, options: Options) -> Result<Arc<dyn ObjectStore>, object_st
     for (key, value) in options {
         builder = builder.with_config(key.parse::<AzureConfigKey>()?, value);
     }
-    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(connector()).build()?))
+    Ok(Arc::new(builder.with_url(root).with_retry(retries()).with_http_connector(Connector).build()?))
 }

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod cloud;
+mod connection;
 mod disk;
 mod faults;
 mod lock;
