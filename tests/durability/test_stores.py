@@ -22,7 +22,7 @@ from tests.durability.conftest import deliver, start, totals
 
 def parts_of_the_suite():
     """First what depends most on the store, and then each module that has tests."""
-    yield pytest.param(["durability::", "cases::silver", "cases::rebuild", "failure_points::a_later_load"], id="core")
+    yield pytest.param(["writers_that_race", "runs_at_once", "is_rolled_forward", "cases::silver"], id="core")
     for file in sorted((REPOSITORY / "crates/cli/tests/behaviour").glob("*.rs")):
         if "#[test]" in file.read_text():
             yield pytest.param([f"{file.stem}::"], id=file.stem, marks=pytest.mark.long)

@@ -26,3 +26,9 @@ def engine(request, monkeypatch, tmp_path):
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path)
+
+
+def pytest_itemcollected(item):
+    # On Spark, the whole comparison takes five minutes.
+    if item.path.name == "test_conformance.py" and "[spark" in item.name:
+        item.add_marker(pytest.mark.long)

@@ -7,6 +7,7 @@ import shutil
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pytest
 from deltalake import write_deltalake
 
 from bench.timing import timed
@@ -106,6 +107,7 @@ def test_another_writers_changes_to_silver_reach_the_model(warehouse):
     assert history == [(1, "a", False), (1, "c", True), (2, "b", False), (3, "d", True)]
 
 
+@pytest.mark.long
 def test_a_model_far_larger_than_the_memory_limit_stays_within_it(warehouse):
     limit, rows = 250, 400_000
     warehouse.declare({"e": {"keys": ["id"]}}, [model("m", "e", {"id": ("integer", "id"), "v": ("string", "v")})])
