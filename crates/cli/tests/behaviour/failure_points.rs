@@ -1,4 +1,4 @@
-//! A kill before each durable step of each command, and a full disk before each third.
+//! A kill, and a full disk, before each durable step of each command.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ fn stops_nowhere_for_good(before: &Project, command: &str, names: &[&str]) {
     let expected = contents(&steady, names);
     let stride = std::env::var("HEADWATER_TEST_STRIDE").map_or(1, |text| text.parse().unwrap());
     for point in (1..).step_by(stride) {
-        for fault in ["kill", "full"].into_iter().take(if point % 3 == 1 { 2 } else { 1 }) {
+        for fault in ["kill", "full"] {
             let project = before.copy();
             let failed =
                 project.command(&arguments).env("HEADWATER_FAIL", format!("{fault}:{point}")).output().unwrap();
